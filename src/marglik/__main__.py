@@ -1,0 +1,3 @@
+from marglik.cli.main import main
+
+main()

@@ -1,0 +1,84 @@
+"""What the runtime and an engine promise each other."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, TypeVar
+
+import numpy as np
+
+from marglik.arrays import Floats
+from marglik.verdict import Caveat
+
+Effort = Literal["quick", "normal", "thorough"]
+State = TypeVar("State")
+
+
+class BudgetSpent(Exception):  # A signal from the target to the driver; users never see it.
+    """The run may make no more likelihood calls."""
+
+
+class Target(Protocol):
+    """A batch log likelihood over an engine's points, with a budget."""
+
+    @property
+    def n_calls(self) -> int: ...
+
+    @property
+    def calls_left(self) -> int:
+        """Calls that fit in what remains of `max_calls` and, at the pace so far, of `max_time`."""
+
+    def __call__(self, points: Floats) -> Floats:
+        """log L for each row, -inf where forbidden. May raise BudgetSpent."""
+
+    def map(self, function: Callable[[Any, Any], tuple[Any, int]], tasks: Sequence[Any]) -> list[Any]:
+        """Run `function(model, task) -> (outcome, calls made)` on the workers; outcomes in order.
+
+        For compiled kernels that evaluate the likelihood themselves. May raise BudgetSpent.
+        """
+
+
+@dataclass(frozen=True)
+class Status:
+    """Where a run stands. `calls_to_go` is None until the engine can tell."""
+
+    stage: str
+    log_z: float = float("nan")
+    log_z_error: float = float("inf")
+    calls_to_go: int | None = None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """An engine's answer, with a bounded sample of weighted posterior points.
+
+    `diagnostics` may hold: `path_beta`, `path_log_z` and `path_mean_log_likelihood` (the annealing
+    path), `pareto_k`, `effective_size`, and `run_log_z` (one value for each independent run).
+    """
+
+    log_z: float
+    log_z_error: float
+    points: Floats
+    log_weights: Floats
+    log_likelihoods: Floats
+    caveats: tuple[Caveat, ...] = ()
+    diagnostics: Mapping[str, float | Floats] = field(default_factory=dict)
+
+
+class Engine(Protocol[State]):
+    """A run as pure steps over a state.
+
+    A state is a tree of frozen dataclasses defined inside marglik, whose leaves are arrays, numbers,
+    strings, None and tuples. It does not hold `tol`: a finished state, stepped by an engine built
+    with a smaller one, carries on. If a step raises BudgetSpent, the state before it is concluded.
+    """
+
+    def start(self) -> State: ...
+
+    def step(self, state: State, target: Target, rng: np.random.Generator) -> State: ...
+
+    def finished(self, state: State) -> bool: ...
+
+    def status(self, state: State) -> Status: ...
+
+    def conclude(self, state: State) -> Estimate:
+        """The best answer that any state supports, finished or not. Makes no calls."""

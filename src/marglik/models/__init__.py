@@ -1,0 +1,5 @@
+"""Ready-made models. Each is a plain `Model`, built from arrays or a DataFrame."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
