@@ -1,0 +1,2 @@
+def changepoints() -> None:
+    raise NotImplementedError

@@ -1,0 +1,2 @@
+def mixture() -> None:
+    raise NotImplementedError

@@ -1,0 +1,2 @@
+def occam() -> None:
+    raise NotImplementedError

@@ -1,0 +1,2 @@
+def peaks() -> None:
+    raise NotImplementedError
