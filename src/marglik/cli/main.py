@@ -1,10 +1,54 @@
 """The `marglik` command. Each command imports what it needs only when it runs."""
 
+import functools
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any
+
 import typer
 
+from marglik._version import __version__
 from marglik.cli import changepoints, factors, mixture, occam, peaks, regress, report, run
+from marglik.cli.terminal import STDERR, STDOUT, say
+from marglik.errors import MarglikError, ModelError
 
-app = typer.Typer()
+MODEL_FAILED, BAD_INPUT = 1, 2
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"marglik {__version__}")
+        raise typer.Exit
+
+
+@app.callback(epilog="Exit status: 0 done, 1 the model failed, 2 bad input, 3 done but not trusted.")
+def marglik(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Which model do the data support, and why? Compare models by their Bayesian evidence."""
+
+
+def _with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def guarded(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except BrokenPipeError:
+            raise  # Typer ends quietly when a pager closes.
+        except (MarglikError, OSError) as error:
+            say("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())]), err=True)
+            raise typer.Exit(MODEL_FAILED if isinstance(error, ModelError) else BAD_INPUT) from None
+
+    return guarded
+
+
 for command in (
     run.run,
     occam.occam,
@@ -15,8 +59,14 @@ for command in (
     changepoints.changepoints,
     report.report,
 ):
-    app.command()(command)
+    app.command()(_with_plain_errors(command))
 
 
 def main() -> None:
-    app()
+    try:
+        app(prog_name="marglik")
+    finally:
+        # A model's C or Fortran code empties its own buffers at exit; keep that out of the JSON.
+        with suppress(BrokenPipeError):
+            sys.stdout.flush()
+        os.dup2(STDERR, STDOUT)

@@ -1,0 +1,71 @@
+"""The flags shared by every command that compares models."""
+
+import inspect
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+RUN, OUTPUT, COSTLY = "Run", "Output", "Costly models"
+SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Effort(StrEnum):
+    quick = "quick"
+    normal = "normal"
+    thorough = "thorough"
+
+
+def _count(text: str) -> int:
+    """A whole number, which people also type as 1e6."""
+    try:
+        if float(text).is_integer():
+            return int(float(text))
+    except ValueError:
+        pass
+    raise typer.BadParameter(f"{text!r} is not a whole number such as 500000 or 5e5.")
+
+
+def _duration(text: str) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([smhd]?)", text.strip())
+    if match is None:
+        raise typer.BadParameter(f"{text!r} is not a time such as 90, 30m, 12h or 2d.")
+    return float(match[1]) * SECONDS_IN[match[2]]
+
+
+def _flag(name: str, kind: Any, default: Any, panel: str, text: str, **more: Any) -> Any:
+    option = typer.Option(f"--{name.replace('_', '-')}", help=text, rich_help_panel=panel, **more)
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
+    )
+
+
+# fmt: off
+SHARED_FLAGS = (
+    _flag("seed", int | None, None, RUN, "Fix the run's random numbers.", min=0, metavar="N"),
+    _flag("tol", float, 0.01, RUN, "Target standard error of log Z, in nats.", metavar="ERROR"),
+    _flag("effort", Effort, Effort.normal, RUN, "How hard to search for modes."),
+    _flag("max_calls", int | None, None, RUN,
+          "Most likelihood calls for each model; 10 million if not given.",
+          parser=_count, metavar="N"),
+    _flag("max_time", float | None, None, RUN,
+          "Most time for each model: seconds, or 30m, 12h, 2d.", parser=_duration, metavar="TIME"),
+    _flag("json", bool, False, OUTPUT, "Print JSON, and nothing else, on stdout."),
+    _flag("out", Path | None, None, OUTPUT,
+          "Save the results, for marglik.load and marglik report.",
+          dir_okay=False, metavar="FILE.mlk"),
+    _flag("report", Path | None, None, OUTPUT, "Write an HTML report.",
+          dir_okay=False, metavar="FILE.html"),
+    _flag("workers", int | None, None, COSTLY, "Local processes to use; -1 for one a core.",
+          metavar="N"),
+    _flag("scheduler", str | None, None, COSTLY,
+          "Use a cluster: a Dask scheduler's address or file, or 'mpi' under mpiexec.",
+          metavar="ADDRESS"),
+    _flag("checkpoint", Path | None, None, COSTLY,
+          "Keep each model's progress in this folder; run again to resume.", metavar="FOLDER"),
+    _flag("batch_size", int | None, None, COSTLY,
+          "Always give a vectorized likelihood exactly this many points.", metavar="N"),
+)
+# fmt: on
