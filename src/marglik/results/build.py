@@ -1,0 +1,136 @@
+"""Turn an engine's estimate, or a closed form, into a Result."""
+
+import platform
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy
+
+from marglik._version import __version__
+from marglik.arrays import Floats, Values
+from marglik.engine.contract import Estimate
+from marglik.engine.weights import log_sum
+from marglik.errors import ModelError
+from marglik.results.mock import summarise_mock
+from marglik.results.plain import plain
+from marglik.results.posterior import Posterior
+from marglik.results.prior_record import PriorRecord
+from marglik.results.result import Result
+from marglik.verdict import Caveat
+
+if TYPE_CHECKING:
+    from marglik.model import Model
+
+EXACT_DRAWS = 4000
+MOCK_DRAWS_VECTORIZED = 10_000
+MOCK_DRAWS_ONE_BY_ONE = 2000
+
+NO_ESTIMATE = Caveat(
+    "no_estimate",
+    "The run ended before it had an estimate with an error bar.",
+    "Allow it more calls or more time.",
+)
+
+
+def result_from_estimate(
+    model: "Model",
+    estimate: Estimate,
+    *,
+    n_calls: int,
+    stop_reason: str,
+    seed: Any,
+    settings: Mapping[str, Any],
+    extra_caveats: Iterable[Caveat] = (),
+    log_prior_mass: tuple[float, float] = (0.0, 0.0),
+) -> Result:
+    """`log_prior_mass` is the log of the prior mass that a constraint allows, and its error."""
+    log_z = float(estimate.log_z - log_prior_mass[0])
+    error = float(np.hypot(estimate.log_z_error, log_prior_mass[1]))
+    caveats = tuple(dict.fromkeys((*estimate.caveats, *extra_caveats)))
+    if not np.isfinite([log_z, error]).all():
+        error = float("inf")
+        if not any(caveat.blocks_trust for caveat in caveats):
+            caveats += (NO_ESTIMATE,)
+    posterior = Posterior()
+    kept = np.isfinite(estimate.log_weights) & np.isfinite(estimate.log_likelihoods)
+    if kept.any():
+        posterior = _posterior(
+            model,
+            model.space.values(estimate.points[kept]),
+            estimate.log_weights[kept],
+            estimate.log_likelihoods[kept],
+            independent="run_log_z" not in estimate.diagnostics,
+        )
+    diagnostics = dict(estimate.diagnostics)
+    if model.constraint is not None:
+        diagnostics["log_prior_mass"], diagnostics["log_prior_mass_error"] = log_prior_mass
+    return _result(
+        model,
+        posterior,
+        log_z=log_z,
+        log_z_error=error,
+        warnings=caveats,
+        stop_reason=stop_reason,
+        n_calls=int(n_calls),
+        diagnostics=diagnostics,
+        seed=plain(seed),
+        settings=plain(settings),
+    )
+
+
+def exact_result(model: "Model", rng: np.random.Generator) -> Result:
+    """The result for a model with a closed-form evidence, or with no parameters."""
+    if model.exact_log_z is None:
+        log_l = model.evaluate(np.empty((1, 0)))
+        if not np.isfinite(log_l[0]):
+            raise ModelError(
+                f"Model {model.name!r} has no parameters and a likelihood of zero: it cannot "
+                "have produced the data."
+            )
+        posterior = _posterior(model, {}, np.zeros(1), log_l)
+        return _result(model, posterior, log_z=float(log_l[0]), log_z_error=0.0, n_calls=1)
+    posterior = Posterior()
+    if model.exact_draws is not None:
+        values = model.exact_draws(EXACT_DRAWS, rng)
+        posterior = _posterior(model, values, np.zeros(EXACT_DRAWS), model.evaluate_values(values))
+    return _result(model, posterior, log_z=float(model.exact_log_z), log_z_error=0.0)
+
+
+def _posterior(
+    model: "Model", values: Values, log_weights: Floats, log_l: Floats, independent: bool = True
+) -> Posterior:
+    log_densities = getattr(model.space, "log_densities", None)
+    derived = model.derived_of(values) if model.derived is not None else {}
+    relative = log_weights - log_weights.max()
+    return Posterior(
+        {**values, **derived},
+        relative - log_sum(relative),
+        log_l,
+        log_densities(values) if log_densities else {},
+        independent,
+    )
+
+
+def _result(model: "Model", posterior: Posterior, **fields: Any) -> Result:
+    if model.mock is not None and len(posterior):
+        most = MOCK_DRAWS_VECTORIZED if model.vectorized else MOCK_DRAWS_ONE_BY_ONE
+        summary = summarise_mock(model.mock_of, posterior, most)
+        fields |= zip(("mock", "mock_sd", "mock_band"), summary, strict=True)
+    entries = getattr(model.space, "entries", {})
+    return Result(
+        name=model.name or "model",
+        mean_log_likelihood=posterior.mean_log_likelihood,
+        posterior=posterior,
+        priors={name: PriorRecord.of(entry) for name, entry in entries.items()},
+        constrained=model.constraint is not None,
+        data=model.data,
+        notes=tuple(model.notes),
+        versions={
+            "marglik": __version__,
+            "python": platform.python_version(),
+            "numpy": np.__version__,
+            "scipy": scipy.__version__,
+        },
+        **fields,
+    )

@@ -1,0 +1,214 @@
+"""What results and comparisons say about themselves."""
+
+import math
+from bisect import bisect
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from marglik.results.blocks import Block, Table, printable
+from marglik.results.digits import nats, odds, percent, to_spread, with_error
+from marglik.results.posterior import element_label, is_numeric
+from marglik.verdict import Caveat
+
+if TYPE_CHECKING:
+    from marglik.results.comparison import Comparison
+    from marglik.results.result import Result
+
+MOST_PARAMETERS = 30
+MOST_DATA = 12
+MOST_MODELS = 30
+MOST_LISTED = 5
+MOST_LABELS = 8
+SIMILAR_NATS = 0.1
+
+# The scale of Kass & Raftery (1995), in nats of log Bayes factor.
+STRENGTH_STEPS = (1, 3, 5)
+STRENGTHS = (
+    "barely worth a mention",
+    "positive evidence",
+    "strong evidence",
+    "very strong evidence",
+)
+
+
+def quoted(name: str) -> str:
+    return f'"{printable(name)}"'
+
+
+def listed(names: Sequence[str]) -> str:
+    words = [quoted(name) for name in names[:MOST_LISTED]]
+    if len(names) > MOST_LISTED:
+        words.append(f"{len(names) - MOST_LISTED} more")
+    return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+
+
+def verdict(trusted: bool) -> str:
+    return "trusted" if trusted else "NOT TRUSTED"
+
+
+def headline(result: "Result") -> str:
+    value = with_error(result.log_z, result.log_z_error)
+    exact = "exact, " if result.log_z_error == 0 else ""
+    return f"{printable(result.name)}: log Z = {value} ({exact}{verdict(result.trusted)})"
+
+
+def explain_result(result: "Result") -> str:
+    if not math.isfinite(result.log_z):
+        return f"The run for {quoted(result.name)} gave no estimate."
+    if math.isnan(result.information):
+        return "Without posterior draws, log Z cannot be split into fit and Occam penalty."
+    return (
+        f"log Z is a fit (mean log L) of {nats(result.mean_log_likelihood)}, less an Occam penalty "
+        f"(Information) of {nats(result.information)} nats for the prior that the data ruled out."
+    )
+
+
+def explain_pair(comparison: "Comparison", first: str, second: str) -> str:
+    factor, error = comparison.log_bayes_factor(first, second)
+    if not math.isfinite(factor):
+        lacking = [name for name in (first, second) if not math.isfinite(comparison[name].log_z)]
+        return f"There is no Bayes factor, because there is no estimate for {listed(lacking)}."
+    if factor < 0:
+        first, second, factor = second, first, -factor
+    sentence = (
+        f"The data favour {quoted(first)} over {quoted(second)} by {with_error(factor, error)} nats "
+        f"({odds(factor)}, {STRENGTHS[bisect(STRENGTH_STEPS, factor)]})"
+    )
+    reason = _reason(*comparison.split_bayes_factor(first, second))
+    sentence += f": {reason}." if reason else "."
+    if comparison.ranking.index(second) < comparison.ranking.index(first):
+        sentence += f" The model prior outweighs this, and puts {quoted(second)} ahead."
+    return sentence
+
+
+def _reason(gain: float, penalty: float) -> str:
+    if math.isnan(gain + penalty):
+        return ""
+    fit = f"fits {nats(abs(gain))} nats {'better' if gain > 0 else 'worse'}"
+    price = f"{nats(abs(penalty))} nats {'more' if penalty > 0 else 'less'} in Occam penalty"
+    if max(abs(gain), abs(penalty)) < SIMILAR_NATS:
+        return "the two fit about equally well and pay about the same Occam penalty"
+    if abs(gain) < SIMILAR_NATS:
+        return f"it fits about as well, and pays {price}"
+    if gain < 0:
+        return f"it {fit}, but it is simpler and pays {price}"
+    if penalty > 0:
+        return f"it {fit}, which outweighs paying {price}"
+    return f"it {fit}, and also pays {price}"
+
+
+def caveat_line(caveat: Caveat, about: str = "") -> str:
+    return f"{'Warning' if caveat.blocks_trust else 'Note'}{about}: {caveat}"
+
+
+def result_blocks(result: "Result") -> Iterator[Block]:
+    yield headline(result)
+    yield from map(caveat_line, result.warnings)
+    cost = f" {result.n_calls:,} likelihood calls; stop reason: {result.stop_reason}."
+    yield explain_result(result) + (cost if result.n_calls > 1 else "")
+    yield from parameter_blocks(result)
+    if result.priors:
+        yield prior_table(result)
+    yield from _mock_blocks(result)
+    yield from result.notes
+
+
+def prior_table(result: "Result") -> Table:
+    rows = [(name, record.description) for name, record in result.priors.items()]
+    return Table(("parameter", "prior"), rows, left=(0, 1))
+
+
+def parameter_blocks(result: "Result") -> Iterator[Block]:
+    posterior = result.posterior
+    rows = [
+        (row.name, *(to_spread(value, row.sd) for value in row[1:]))
+        for row in posterior.statistics(MOST_PARAMETERS)
+    ]
+    if rows:
+        yield Table(("parameter", "mean", "sd", "2.5%", "median", "97.5%"), rows)
+    if hidden := sum(1 for _ in posterior.scalars()) - len(rows):
+        yield f"... and {hidden:,} more: result.to_frame() has them all."
+    for name, shares in islice(posterior.categories(), MOST_PARAMETERS):
+        likeliest = islice(shares.items(), MOST_LABELS)
+        yield f"{name}: " + ", ".join(f"{label} {percent(share)}" for label, share in likeliest)
+    for name, values in posterior.values.items():
+        if not isinstance(values, np.ndarray):
+            counts = sorted(result.count_probabilities(name).items(), key=lambda row: -row[1])
+            rows = [(str(count), percent(share)) for count, share in sorted(counts[:MOST_LABELS])]
+            yield Table((f"count of {name}", "probability"), rows, left=())
+
+
+def comparable_data(result: "Result") -> np.ndarray | None:
+    """The data in the shape of the mock, when they are numbers that can stand beside it."""
+    if result.mock is None or result.data is None or not is_numeric(result.data):
+        return None
+    if np.squeeze(result.data).shape != np.squeeze(result.mock).shape:
+        return None
+    return result.data.reshape(result.mock.shape).astype(float)
+
+
+def _mock_blocks(result: "Result") -> Iterator[Block]:
+    if result.mock is None or result.mock_sd is None:
+        return
+    data, rows = comparable_data(result), []
+    for index in islice(np.ndindex(result.mock.shape), MOST_DATA):
+        mock, sd = result.mock[index], result.mock_sd[index]
+        observed = () if data is None else (f"{data[index]:.6g}",)
+        rows.append((element_label("", index), *observed, to_spread(mock, sd), to_spread(sd, sd)))
+    yield Table(("", *(() if data is None else ("Data",)), "Mock", "sd"), rows)
+    if result.mock.size > MOST_DATA:
+        yield f"... and {result.mock.size - MOST_DATA:,} more, in result.data and result.mock."
+
+
+def model_probability(comparison: "Comparison", name: str) -> str:
+    if not math.isfinite(comparison[name].log_z):
+        return percent(math.nan)
+    return "100%" if len(comparison.results) == 1 else percent(comparison.probabilities[name])
+
+
+def has_model_prior(comparison: "Comparison") -> bool:
+    return len(set(comparison.model_prior.values())) > 1
+
+
+def comparison_table(comparison: "Comparison", most: int | None = None) -> Table:
+    prior = comparison.model_prior if has_model_prior(comparison) else {}
+    rows = []
+    for name in comparison.ranking[:most]:
+        result = comparison[name]
+        factor = with_error(*comparison.log_bayes_factor(name, comparison.best))
+        rows.append(
+            (
+                name,
+                *([percent(prior[name])] if prior else []),
+                model_probability(comparison, name),
+                with_error(result.log_z, result.log_z_error),
+                "0" if name == comparison.best else factor,
+                nats(result.mean_log_likelihood),
+                nats(result.information),
+                "yes" if result.trusted else "NO",
+            )
+        )
+    columns = ("probability", "log Z", "log B vs best", "fit", "penalty", "trusted")
+    return Table(("model", *(["prior"] if prior else []), *columns), rows)
+
+
+def grouped_caveats(comparison: "Comparison") -> dict[Caveat, list[str]]:
+    """Each model's caveats, said once for all the models that share them; grave ones first."""
+    names: dict[Caveat, list[str]] = {}
+    for name in comparison.ranking:
+        for caveat in comparison[name].warnings:
+            names.setdefault(caveat, []).append(name)
+    return dict(sorted(names.items(), key=lambda item: not item[0].blocks_trust))
+
+
+def comparison_blocks(comparison: "Comparison", most: int | None = MOST_MODELS) -> Iterator[Block]:
+    yield comparison_table(comparison, most)
+    if most is not None and len(comparison.results) > most:
+        yield f"... and {len(comparison.results) - most:,} less probable models."
+    yield comparison.explain()
+    yield from map(caveat_line, comparison.warnings)
+    for caveat, names in islice(grouped_caveats(comparison).items(), most):
+        yield caveat_line(caveat, f" on {listed(names)}")
