@@ -1,0 +1,84 @@
+"""Maps from a standard normal latent that keep their precision in both tails."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from marglik.arrays import Floats
+
+TINY = float(np.finfo(float).tiny)
+HUGE = float(np.finfo(float).max)
+LOG_2 = float(np.log(2))
+ROOT_2 = float(np.sqrt(2))
+LOG_ROOT_2PI = float(0.5 * np.log(2 * np.pi))
+# Below this latent, -log(1 - u) equals u to rounding, and only the log of u is safe to form.
+DEEP_LATENT = -9.0
+DEEP_LOG = -40.0
+
+
+def log_normal_density(z: Any) -> Floats:
+    return -0.5 * z * z - LOG_ROOT_2PI
+
+
+def latent_of_tails(log_below: Any, log_above: Any) -> Floats:
+    """The latent with these log probabilities below and above it, read from the smaller."""
+    z = special.ndtri_exp(np.minimum(log_below, log_above))
+    return np.where(log_below < log_above, z, -z)
+
+
+def log_exponential(z: Floats) -> Floats:
+    """The log of the unit exponential quantile."""
+    deep = z < DEEP_LATENT
+    log_tail = special.log_ndtr(np.where(deep, z, -z))
+    return np.where(deep, log_tail, np.log(-log_tail))
+
+
+def latent_of_log_exponential(log_x: Floats) -> Floats:
+    deep = log_x < DEEP_LOG
+    z = special.ndtri_exp(np.where(deep, log_x, -np.exp(log_x)))
+    return np.where(deep, z, -z)
+
+
+def half_normal(z: Floats) -> Floats:
+    """The quantile of the size of a standard normal variable."""
+    tail = special.ndtr(-np.abs(z))
+    x = np.where(z < 0, ROOT_2 * special.erfinv(tail), -special.ndtri(0.5 * tail))
+    far = z > -DEEP_LATENT
+    if far.any():
+        x[far] = -special.ndtri_exp(special.log_ndtr(-z[far]) - LOG_2)
+    return x
+
+
+def latent_of_half_normal(x: Floats) -> Floats:
+    return latent_of_tails(np.log(special.erf(x / ROOT_2)), special.log_ndtr(-x) + LOG_2)
+
+
+def uniform(z: Floats, low: Any, high: Any) -> Floats:
+    """Measured from the nearer end, or from the middle, which may be where floats are finest."""
+    half = 0.5 * high - 0.5 * low
+    size = np.abs(z)
+    inset = half * special.erfc(size / ROOT_2)
+    x = np.where(z < 0, low + inset, high - inset)
+    middle = low + half
+    if (np.abs(middle) < 0.5 * half).any():
+        x = np.where(size < 0.5, middle + half * special.erf(z / ROOT_2), x)
+    return x
+
+
+def latent_of_uniform(x: Floats, low: Any, high: Any) -> Floats:
+    half = 0.5 * high - 0.5 * low
+    offset = (x - (low + half)) / half
+    z = np.copysign(special.ndtri(0.5 * np.minimum(x - low, high - x) / half), offset)
+    if (np.abs(low + half) < 0.5 * half).any():
+        z = np.where(np.abs(offset) < 0.4, ROOT_2 * special.erfinv(offset), z)
+    return z
+
+
+def draw_between(low: Floats, high: Floats, rng: np.random.Generator) -> Floats:
+    """Standard normal draws, each confined to its own interval."""
+    u = rng.uniform(size=np.broadcast_shapes(low.shape, high.shape))
+    log_u, log_rest = np.log(u), np.log1p(-u)
+    below = np.logaddexp(special.log_ndtr(low) + log_rest, special.log_ndtr(high) + log_u)
+    above = np.logaddexp(special.log_ndtr(-low) + log_rest, special.log_ndtr(-high) + log_u)
+    return latent_of_tails(below, above)
