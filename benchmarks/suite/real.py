@@ -10,7 +10,7 @@ import marglik as ml
 from benchmarks.suite.case import LOG_2PI, Case, Problem, log_normal, read_data
 
 PLANET_PERIODS = [(39.8107, 44.6684), (11.4815, 12.8825)]
-KEPLER_TOLERANCE = 1e-9
+KEPLER_TOLERANCE = 1e-13
 KEPLER_MAX_STEPS = 30
 
 

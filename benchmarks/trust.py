@@ -1,0 +1,179 @@
+"""Is the error bar true? Run the suite over many seeds and compare with the exact answers.
+
+    python -m benchmarks.trust --seeds 20 --jobs 2 --out trust.jsonl
+    python -m benchmarks.trust 'funnel*' eggbox --seeds 3
+    python -m benchmarks.trust random_layouts --seeds 50 --effort thorough
+    python -m benchmarks.trust --summarise trust.jsonl
+
+`random_layouts` is unequal_modes6 laid out afresh for each seed. Each run has a process of its
+own, so its peak memory is its own.
+"""
+
+import argparse
+import multiprocessing
+import os
+import sys
+import time
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from fnmatch import fnmatch
+from pathlib import Path
+
+import numpy as np
+
+import marglik as ml
+from benchmarks import records
+from benchmarks.records import errors_out, is_right
+from benchmarks.suite import CASES, Case, DataMissing, random_unequal_modes
+
+LAYOUTS = "random_layouts"
+NEEDS_THOROUGH = ("unequal_modes6", LAYOUTS)
+PRELOAD = ["benchmarks.suite", "marglik.inference", "marglik.engine.importance"]
+
+
+def catalogue(held_out: bool) -> dict[str, Case]:
+    if not held_out:
+        return CASES
+    from benchmarks.suite.held_out import HELD_OUT
+
+    return HELD_OUT
+
+
+def run(name: str, seed: int, held_out: bool, settings: dict) -> dict:
+    case = random_unequal_modes(seed) if name == LAYOUTS else catalogue(held_out)[name]
+    model, record = case.model(), {"problem": name, "seed": seed} | settings
+    warnings.simplefilter("ignore", ml.UntrustedResultWarning)
+    start = time.process_time()
+    try:
+        result = ml.evidence(model, rng=seed, progress=False, **settings)
+    except Exception as error:  # A crash counts against us, and must not end a long study.
+        return record | {"trusted": False, "codes": ["crash"], "crash": repr(error)}
+    cpu_s, peak_mb, exact = time.process_time() - start, records.peak_megabytes(), case.exact()
+    return record | {
+        "log_z": result.log_z,
+        "exact": float(exact),
+        "deviation": float(result.log_z - exact),
+        "error": result.log_z_error,
+        "reference_error": case.reference_error,
+        "trusted": result.trusted,
+        "codes": [caveat.code for caveat in result.warnings],
+        "stop_reason": str(result.stop_reason),
+        "calls": result.n_calls,
+        "cpu_s": round(cpu_s, 3),
+        "peak_mb": round(peak_mb),
+    }
+
+
+def succeeded(record: dict) -> bool:
+    return record["trusted"] and record["error"] <= record["tol"]
+
+
+def table_row(name: str, runs: list[dict]) -> list[str]:
+    codes = Counter(code for r in runs for code in r["codes"])
+    said = " ".join(f"{code}:{n}" for code, n in codes.most_common())
+    start = [name, f"{sum(map(succeeded, runs))}/{len(runs)}"]
+    finished = [r for r in runs if "log_z" in r]
+    if not finished:
+        return [*start, *["-"] * 8, said]
+    column = {key: np.array([r[key] for r in finished]) for key in finished[0] if key != "codes"}
+    out = np.array([errors_out(r) for r in finished if r["trusted"]])
+    return [
+        *start,
+        f"{(abs(out) <= 2).sum()}/{len(out)}",
+        f"{max(out, key=abs):+.1f}" if len(out) else "-",
+        f"{column['deviation'].mean():+.3f}",
+        f"{np.sqrt((column['deviation'] ** 2).mean()):.3f}",
+        f"{np.median(column['error']):.4f}",
+        records.short_count(np.median(column["calls"])),
+        f"{np.median(column['cpu_s']):.2f}",
+        f"{column['peak_mb'].max()}",
+        said,
+    ]
+
+
+def share(flags: list[bool]) -> str:
+    return f"{sum(flags)}/{len(flags)} = {np.mean(flags):.1%}" if flags else "no runs"
+
+
+def summary(runs: list[dict]) -> str:
+    """A row for each problem, then the overall figures beside their targets."""
+    header = ["problem", "trusted at tol", "within 2", "worst", "bias", "rms", "error"]
+    header += ["calls", "CPU s", "MB", "warnings"]
+    by_problem = records.grouped(runs, "problem")
+    lines = [records.markdown(header, [table_row(*item) for item in by_problem.items()]), ""]
+    judged = [r for r in runs if r["problem"] not in NEEDS_THOROUGH]
+    trusted = [r for r in judged if r["trusted"]]
+    far = [f"{r['problem']}#{r['seed']}" for r in trusted if abs(errors_out(r)) > 5]
+    within = share([abs(errors_out(r)) <= 2 for r in trusted])
+    if judged:
+        lines += [
+            f"Trusted runs within two errors: {within} (target 90%)",
+            f"Trusted runs beyond five errors: {len(far)} (target 0) {' '.join(far)}",
+            f"Trusted and at tol: {share([succeeded(r) for r in judged])} (target 95%)",
+        ]
+    for name in NEEDS_THOROUGH:
+        for effort, group in records.grouped(by_problem.get(name, []), "effort").items():
+            right = share([r["trusted"] and is_right(r) for r in group])
+            lines.append(f"{name}, counted apart, trusted and right at effort {effort}: {right}")
+    lines.append(f"Peak memory: {max(r.get('peak_mb', 0) for r in runs)} MB (target 1000)")
+    crashes = {f"{r['problem']} crashed: {r['crash']}" for r in runs if "crash" in r}
+    return "\n".join(lines + sorted(crashes))
+
+
+def runnable(patterns: list[str], cases: dict[str, Case]) -> list[str]:
+    for pattern in patterns:
+        if pattern != LAYOUTS and not any(fnmatch(name, pattern) for name in cases):
+            sys.exit(f"No problem matches {pattern}. Choose from: {LAYOUTS} {' '.join(cases)}")
+    names = []
+    for name in dict.fromkeys(n for p in patterns for n in cases if fnmatch(n, p)):
+        try:
+            cases[name].model()
+            names.append(name)
+        except DataMissing as missing:
+            print(f"Skipping {name}: {missing}", file=sys.stderr)
+    return names + [LAYOUTS] * (LAYOUTS in patterns)
+
+
+def study(args: argparse.Namespace) -> list[dict]:
+    names = runnable(args.names or ["*"], catalogue(args.held_out))
+    given = {key: getattr(args, key) for key in ("effort", "tol", "max_calls", "max_time")}
+    settings = {key: value for key, value in given.items() if value is not None}
+    os.environ.update(records.ONE_THREAD)
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(PRELOAD)
+    with ProcessPoolExecutor(args.jobs, context, max_tasks_per_child=1) as pool:
+        # Seed by seed, so that a study cut short still covers every problem.
+        futures = [
+            pool.submit(run, name, seed, args.held_out, settings)
+            for seed in range(args.first_seed, args.first_seed + args.seeds)
+            for name in names
+        ]
+        for future in as_completed(futures):
+            if args.out:
+                records.append(args.out, future.result())
+    return [future.result() for future in futures]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("names", nargs="*", help="problems, or patterns (default: all)")
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--effort", choices=["quick", "normal", "thorough"], default="normal")
+    parser.add_argument("--tol", type=float, default=0.01)
+    parser.add_argument("--max-calls", type=int)
+    parser.add_argument("--max-time", type=float)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--held-out", action="store_true", help="the problems kept from tuning")
+    parser.add_argument("--out", type=Path, help="append a JSON line for each run")
+    parser.add_argument("--summarise", type=Path, metavar="FILE", help="run nothing")
+    args = parser.parse_args()
+    runs = records.read(args.summarise) if args.summarise else study(args)
+    print(summary(runs) if runs else "Nothing was run.")
+
+
+if __name__ == "__main__":
+    main()
