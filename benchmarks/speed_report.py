@@ -63,7 +63,8 @@ def time_table(runs: Runs) -> str:
         for compiling, found in ratios.items():
             best = fastest_right(samplers, compiling)
             row.append(f"{best[1]}, {best[0]:.3g} s" if best else "none")
-            row.append(f"{best[0] / ours:.1f}" if best and ours else "loss" if best else "-")
+            lost = best and "marglik" in samplers
+            row.append(f"{best[0] / ours:.1f}" if best and ours else "loss" if lost else "-")
             found += [best[0] / ours] if best and ours else []
         rows.append(row)
     if ratios[True]:
