@@ -36,7 +36,8 @@ def _duration(text: str) -> float:
 
 
 def _flag(name: str, kind: Any, default: Any, panel: str, text: str, **more: Any) -> Any:
-    option = typer.Option(f"--{name.replace('_', '-')}", help=text, rich_help_panel=panel, **more)
+    spelling = more.pop("spelling", f"--{name.replace('_', '-')}")
+    option = typer.Option(spelling, help=text, rich_help_panel=panel, **more)
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
     )
@@ -58,6 +59,9 @@ SHARED_FLAGS = (
           dir_okay=False, metavar="FILE.mlk"),
     _flag("report", Path | None, None, OUTPUT, "Write an HTML report.",
           dir_okay=False, metavar="FILE.html"),
+    _flag("progress", bool | None, None, OUTPUT,
+          "Show progress on stderr; by default, on a terminal and in a batch job.",
+          spelling="--progress/--no-progress", show_default=False),
     _flag("workers", int | None, None, COSTLY, "Local processes to use; -1 for one a core.",
           metavar="N"),
     _flag("scheduler", str | None, None, COSTLY,

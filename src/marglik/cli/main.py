@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -13,8 +13,9 @@ from marglik._version import __version__
 from marglik.cli import changepoints, factors, mixture, occam, peaks, regress, report, run
 from marglik.cli.terminal import STDERR, STDOUT, say
 from marglik.errors import MarglikError, ModelError
+from marglik.runtime.signals import Terminated
 
-MODEL_FAILED, BAD_INPUT = 1, 2
+MODEL_FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -25,7 +26,9 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(epilog="Exit status: 0 done, 1 the model failed, 2 bad input, 3 done but not trusted.")
+@app.callback(
+    epilog="Exit status: 0 done, 1 the model failed, 2 bad input, 3 done but not trusted."
+)
 def marglik(
     version: Annotated[
         bool,
@@ -43,10 +46,19 @@ def _with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
         except BrokenPipeError:
             raise  # Typer ends quietly when a pager closes.
         except (MarglikError, OSError) as error:
-            say("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())]), err=True)
-            raise typer.Exit(MODEL_FAILED if isinstance(error, ModelError) else BAD_INPUT) from None
+            status = MODEL_FAILED if isinstance(error, ModelError) else BAD_INPUT
+            _leave(f"Error: {error}", error, status)
+        except KeyboardInterrupt as error:
+            _leave("Interrupted.", error, INTERRUPTED)
+        except Terminated as error:
+            _leave("Terminated.", error, TERMINATED)
 
     return guarded
+
+
+def _leave(message: str, error: BaseException, status: int) -> NoReturn:
+    say("\n".join([message, *getattr(error, "__notes__", ())]), err=True)
+    raise typer.Exit(status) from None
 
 
 for command in (

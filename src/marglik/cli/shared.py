@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import inspect
 import json
+import os
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,8 +19,10 @@ import typer
 from marglik.cli.flags import SHARED_FLAGS
 from marglik.cli.terminal import say, stdout_to_stderr
 from marglik.errors import InputError, UntrustedResultWarning
+from marglik.runtime.clusters import connect
 
 if TYPE_CHECKING:
+    from marglik.engine.contract import Effort
     from marglik.model import Model
     from marglik.results.comparison import Comparison
     from marglik.results.result import Result
@@ -33,10 +37,11 @@ class RunOptions:
     json: bool = False
     seed: int | None = None
     tol: float = 0.01
-    effort: str = "normal"
+    effort: Effort = "normal"
     out: Path | None = None
     report: Path | None = None
-    workers: int | None = None
+    progress: bool | None = None
+    workers: Any = None  # Once --scheduler is connected, the cluster.
     scheduler: str | None = None
     max_calls: int | None = None
     max_time: float | None = None
@@ -50,27 +55,21 @@ class RunOptions:
         """Run the models under the shared flags."""
         from marglik.inference import compare
 
-        with self.keywords() as keywords, warnings.catch_warnings():
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore", UntrustedResultWarning)  # The table says so.
-            return compare(models, model_prior=model_prior, **keywords)
-
-    @contextmanager
-    def keywords(self) -> Iterator[dict[str, Any]]:
-        """The flags as keywords of `evidence`, with any cluster connected meanwhile."""
-        from marglik.runtime.clusters import connect
-
-        with ExitStack() as stack:
-            cluster = stack.enter_context(connect(self.scheduler)) if self.scheduler else None
-            yield {
-                "tol": self.tol,
-                "rng": self.seed,
-                "effort": self.effort,
-                "max_calls": self.max_calls,
-                "max_time": self.max_time,
-                "workers": self.workers if cluster is None else cluster,
-                "checkpoint": self.checkpoint,
-                "batch_size": self.batch_size,
-            }
+            return compare(
+                models,
+                model_prior=model_prior,
+                tol=self.tol,
+                rng=self.seed,
+                effort=self.effort,
+                max_calls=self.max_calls,
+                max_time=self.max_time,
+                workers=self.workers,
+                checkpoint=self.checkpoint,
+                progress=self.progress,
+                batch_size=self.batch_size,
+            )
 
     def finish(
         self,
@@ -83,17 +82,26 @@ class RunOptions:
         show_winner: bool = True,
     ) -> None:
         """Print the table or the JSON, write --out and --report, and set the exit status."""
+        document = comparison.to_json()
+        for row in document["models"]:
+            row.update((rows or {}).get(row["name"], {}))
+        blocks = [comparison.summary()] if len(comparison.results) > 1 or not show_winner else []
+        if show_winner:
+            blocks.append(comparison.results[comparison.best].summary())
+        try:
+            self.show({**document, **(extra or {})}, "\n\n".join([*blocks, *sections]), notes)
+        finally:  # A closed pipe must not cost the files.
+            self.write(comparison)
+
+    def show(self, document: Mapping[str, Any], text: str, notes: Sequence[str] = ()) -> None:
+        """The first half of `finish`: notes on stderr, then the JSON or the text."""
         self._diversion.close()
         for note in notes:
             say(note, err=True)
-        if self.json:
-            document = comparison.to_json()
-            for row in document["models"]:
-                row.update((rows or {}).get(row["name"], {}))
-            typer.echo(_as_json({**document, **(extra or {})}))
-        else:
-            winner = [comparison.results[comparison.best].summary()] if show_winner else []
-            say("\n\n".join(str(block) for block in (comparison, *winner, *sections)))
+        say(_as_json(document) if self.json else text)
+
+    def write(self, comparison: Comparison) -> None:
+        """The second half: --out, --report and the exit status."""
         if self.out:
             comparison.save(self.out)
             say(f"Saved the results in {self.out}", err=True)
@@ -105,35 +113,60 @@ class RunOptions:
         if not comparison.trusted:
             raise typer.Exit(NOT_TRUSTED)
 
-    def _check(self) -> None:
-        """Refuse now what would otherwise fail only after the run."""
+    def _check(self, arguments: Mapping[str, Any]) -> None:
+        """Refuse now what would otherwise fail, or do harm, only after the run."""
         if self.workers is not None and self.scheduler is not None:
             raise InputError("Give --workers or --scheduler, not both: a cluster has its own size.")
+        taken = {os.path.realpath(path) for path in (*_inputs(arguments), self.checkpoint) if path}
         for flag, path in (("--out", self.out), ("--report", self.report)):
-            if path is not None and not path.parent.is_dir():
-                raise InputError(f"{flag} {path}: the folder {path.parent} does not exist.")
+            if path is None:
+                continue
+            if os.path.realpath(path) in taken:
+                raise InputError(f"{flag} {path} would overwrite another file of this command.")
+            taken.add(os.path.realpath(path))
+            folder = next(each for each in path.expanduser().resolve().parents if each.exists())
+            if not folder.is_dir() or not os.access(folder, os.W_OK):
+                raise InputError(f"{flag} {path}: cannot write in {folder}.")
 
 
-def comparing(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's last parameter, `run: RunOptions`, by the shared flags."""
+def _inputs(arguments: Mapping[str, Any]) -> Iterator[str]:
+    """The command's own arguments that might name a file."""
+    for value in arguments.values():
+        for each in value if isinstance(value, list) else [value]:
+            if isinstance(each, str | Path):
+                yield re.sub(r"(?<=\.py):.*", "", str(each))
+
+
+def comparing(command: Callable[..., None] | None = None, **defaults: Any) -> Any:
+    """Replace a command's last parameter, `run: RunOptions`, by the shared flags.
+
+    `@comparing(tol=0.1)` gives a flag another default.
+    """
+    if command is None:
+        return functools.partial(comparing, **defaults)
     *own, last = inspect.signature(command, eval_str=True).parameters.values()
+    flags = [flag.replace(default=defaults.get(flag.name, flag.default)) for flag in SHARED_FLAGS]
 
     @functools.wraps(command)
     def with_flags(**arguments: Any) -> None:
-        run = RunOptions(**{flag.name: arguments.pop(flag.name) for flag in SHARED_FLAGS})
-        run._check()
-        with run._diversion:
+        run = RunOptions(**{flag.name: arguments.pop(flag.name) for flag in flags})
+        run._check(arguments)
+        with ExitStack() as cluster, run._diversion:
             if run.json:
                 run._diversion.enter_context(stdout_to_stderr())
+            if run.scheduler is not None:
+                run.workers = cluster.enter_context(connect(run.scheduler))
+                if run.workers is None:
+                    return  # An MPI rank that has done its work.
             command(**arguments, **{last.name: run})
 
-    parameters = [*own, *SHARED_FLAGS]
+    parameters = [*own, *flags]
     with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
     return with_flags
 
 
 def _as_json(document: Mapping[str, Any]) -> str:
-    """Strict JSON: NumPy values become plain ones, and NaN and infinities become null."""
-    loose = json.dumps(document, default=lambda value: value.tolist())
-    return json.dumps(json.loads(loose, parse_constant=lambda _: None), indent=2)
+    from marglik.results.plain import plain
+
+    return json.dumps(plain(document), indent=2)

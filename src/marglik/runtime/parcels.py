@@ -14,6 +14,7 @@ from typing import Any
 import cloudpickle
 
 from marglik.errors import InputError, ModelError
+from marglik.runtime.origin import note_origin
 from marglik.runtime.threads import one_thread
 
 # A worker cannot be told that a run has ended, so it keeps the payloads that it used last.
@@ -85,6 +86,9 @@ def run_task(
     try:
         with one_thread():
             return function(payload, task)
+    except ModelError as error:
+        note_origin(error)  # Its traceback will not survive the trip back.
+        raise
     except SystemExit as error:
         raise ModelError(f"The model called exit({error.code!r}) on a worker.") from error
 

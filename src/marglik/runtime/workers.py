@@ -26,8 +26,6 @@ SECONDS_BETWEEN_TICKS = 0.1
 class Pool:
     """Runs tasks in this process."""
 
-    in_process = True
-
     def __init__(self, payload: Any) -> None:
         self.payload = payload
 
@@ -52,8 +50,6 @@ class _WorkerPool(Pool):
     A plain Executor cannot address its workers. So tasks then name a temporary file, and a worker
     that cannot see the file is sent the payload with a task.
     """
-
-    in_process = False
 
     def __init__(self, payload: Any, backend: Backend) -> None:
         super().__init__(payload)

@@ -1,0 +1,242 @@
+"""Step an engine to its end: check the model, keep the checkpoint, report progress."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from marglik.arrays import Floats
+from marglik.engine.contract import BudgetSpent, Effort, Engine, Estimate, Status
+from marglik.engine.weights import resample
+from marglik.errors import CheckpointError
+from marglik.preflight import check_model
+from marglik.runtime import fingerprint
+from marglik.runtime.budget import Budget
+from marglik.runtime.checkpoint import Checkpoint, Outcome, Position, Record
+from marglik.runtime.options import DEFAULT_MAX_CALLS, Options, generator
+from marglik.runtime.progress import Progress, Show, display, logger
+from marglik.runtime.signals import interruptible
+from marglik.runtime.target import Journal, ModelTarget
+from marglik.runtime.workers import Pool, open_pool
+from marglik.verdict import Caveat
+
+if TYPE_CHECKING:
+    from marglik.model import Model
+
+EngineFactory = Callable[["Model", float, Effort], Engine[Any]]
+
+# Keys of a run's random streams.
+STAGES, OPENING_CHECK, CLOSING_CHECK, PRIOR_MASS = range(4)
+
+CHECK_POINTS = 5
+MOST_CALLS_IN_A_CHECK = 5 * CHECK_POINTS
+SECONDS_OF_GRACE = 1.0
+SECONDS_BETWEEN_SAVES_IN_A_STAGE = 5.0
+SECONDS_BETWEEN_SHOWS = 0.1
+
+
+def drive(
+    model: "Model",
+    engine: Engine[Any],
+    options: Options,
+    record: Record,
+    checkpoint: Checkpoint | None,
+    started: float,
+) -> Outcome:
+    """Run from `record`, which is new or was loaded from `checkpoint`."""
+    budget = Budget(max_calls_for(engine, options), options.max_time, started)
+    with (
+        interruptible(sigterm=checkpoint is not None or options.workers is not None) as signals,
+        open_pool(options.workers, model) as pool,
+        display(options.progress) as show,
+    ):
+        target = ModelTarget(pool, budget, options.batch_size, signals)
+        run = _Run(engine, options, record, checkpoint, pool, target, show)
+        try:
+            outcome = run.complete()
+            signals.check()
+            return outcome
+        except BaseException as error:
+            run.save_on_the_way_out(error)
+            if isinstance(error, Exception):
+                signals.check()  # The failure may be only the echo of a signal.
+            raise
+
+
+def max_calls_for(engine: Engine[Any], options: Options) -> int:
+    """An engine whose calls are steps of a compiled kernel may set a default of its own."""
+    return options.max_calls or getattr(engine, "default_max_calls", DEFAULT_MAX_CALLS)
+
+
+class _Run:
+    def __init__(
+        self,
+        engine: Engine[Any],
+        options: Options,
+        record: Record,
+        checkpoint: Checkpoint | None,
+        pool: Pool,
+        target: ModelTarget,
+        show: Show,
+    ) -> None:
+        self.engine, self.options, self.record = engine, options, record
+        self.pool, self.target, self.budget, self.show = pool, target, target.budget, show
+        self.model: Model = pool.payload
+        self.checkpoint = checkpoint
+        self.may_save = False  # Not until the file is known to belong to this model.
+        self.status, self.status_calls, self.shown_at = Status("checking the model"), 0, 0.0
+        self.first_probes: list[fingerprint.Probe] = []
+
+    def complete(self) -> Outcome:
+        record = self.record
+        self.show(self._progress())
+        if record.description:
+            self._confirm_same_run()
+            if record.outcome is not None and self.options.tol >= record.tol:
+                return record.outcome
+        position = record.position or self._begin()
+        self.budget.n_calls = position.n_calls
+        self.budget.start_pace()
+        self.budget.reserved = MOST_CALLS_IN_A_CHECK
+        record.position, record.outcome, record.tol = position, None, self.options.tol
+        self.may_save, self.target.on_tick = True, self._tick
+        self._save(must=True)
+        position, stop_reason = self._advance(position)
+        self.budget.reserved, self.target.journal = 0, None
+        estimate = self.engine.conclude(position.state)
+        self._set_status(Status("checking the result", estimate.log_z, estimate.log_z_error))
+        caveats = _by_code(*record.caveats, *self._closing_check(estimate))
+        outcome = Outcome(estimate, self.budget.n_calls, stop_reason, caveats)
+        if self.engine.finished(position.state):
+            record.outcome = outcome
+        self._save()
+        return outcome
+
+    def _advance(self, position: Position) -> tuple[Position, str]:
+        self._set_status(self.engine.status(position.state))
+        while not self.engine.finished(position.state):
+            if self.checkpoint is not None:
+                self.target.journal = Journal(self.record.journal)
+            try:
+                self.budget.require(0)
+                rng = generator(self.record.entropy, STAGES, position.stage)
+                state = self.engine.step(position.state, self.target, rng)
+            except BudgetSpent as spent:
+                limit = str(spent)  # An engine may also give up, on seeing `calls_left`.
+                return position, limit if limit.startswith("max_") else self.budget.tighter_limit
+            position = Position(state, position.stage + 1, self.budget.n_calls)
+            self.record.position, self.record.journal = position, {}
+            self._set_status(self.engine.status(state))
+            if self.checkpoint is not None and self.checkpoint.is_due():
+                self._save()
+            callback = self.options.callback
+            if callback and callback(self._progress()) and not self.engine.finished(state):
+                return position, "callback"
+        return position, "tol"
+
+    def _begin(self) -> Position:
+        rng = generator(self.record.entropy, OPENING_CHECK)
+        points = fingerprint.prior_points(self.model.space, CHECK_POINTS, rng)
+        self.record.caveats = self._check(points)
+        if self.checkpoint is not None:
+            self.record.description = fingerprint.describe(self.model)
+        self.first_probes = list(self.target.recent)
+        return Position(self.engine.start(), 0, self.budget.n_calls)
+
+    def _closing_check(self, estimate: Estimate) -> tuple[Caveat, ...]:
+        """Noise and rounding matter where the posterior is, and the first points may miss it."""
+        seconds = MOST_CALLS_IN_A_CHECK * (self.budget.seconds_per_call or 0)
+        if not np.isfinite(estimate.log_weights).any():
+            return ()
+        if seconds > self.budget.seconds_left + SECONDS_OF_GRACE:
+            return ()
+        self.budget.max_time = float("inf")
+        rng = generator(self.record.entropy, CLOSING_CHECK)
+        return self._check(estimate.points[resample(estimate.log_weights, CHECK_POINTS, rng)])
+
+    def _check(self, points: Floats) -> tuple[Caveat, ...]:
+        if self.budget.calls_allowed < MOST_CALLS_IN_A_CHECK:
+            return ()
+        task = points, self.options.tol, self.options.batch_size
+        caveats = ()
+        with suppress(BudgetSpent):
+            (caveats,) = self.target.map(_check_task, [task])
+            self.target(points)  # Gives a checkpoint points to know the model by.
+        return tuple(caveats)
+
+    def _confirm_same_run(self) -> None:
+        assert self.checkpoint is not None
+        record = self.record
+        change = fingerprint.difference(record.description, fingerprint.describe(self.model))
+        change = change or fingerprint.likelihood_difference(
+            record.probes, self.pool, self.options.batch_size
+        )
+        if change:
+            raise self.checkpoint.refusal(f"it belongs to another model: {change}")
+        if record.effort != self.options.effort:
+            raise self.checkpoint.refusal(f"that run was made with effort={record.effort!r}")
+        if record.position is None and (record.outcome is None or self.options.tol < record.tol):
+            raise self.checkpoint.refusal(
+                f"marglik {record.written_by} wrote it, and this version's engine cannot carry that "
+                f"run on (pip install marglik=={record.written_by} to do so)"
+            )
+        self.first_probes = record.probes[:2]
+        self.target.recent.extend(record.probes[2:])
+
+    def _save(self, must: bool = False) -> bool:
+        """Once a run is under way, a full disk must not cost the work done."""
+        if self.checkpoint is None or not self.may_save:
+            return False
+        self.record.probes = [*self.first_probes, *self.target.recent]
+        try:
+            self.checkpoint.save(self.record)
+        except CheckpointError as error:
+            if must:
+                self.may_save = False
+                raise
+            logger.warning("%s The run goes on, and any earlier checkpoint is intact.", error)
+            return False
+        return True
+
+    def save_on_the_way_out(self, error: BaseException) -> None:
+        if self.checkpoint is not None and self._save():
+            error.add_note(f"Progress is saved in {self.checkpoint.path}: run again to resume.")
+
+    def _tick(self) -> None:
+        if self.checkpoint is not None and self.checkpoint.is_due(SECONDS_BETWEEN_SAVES_IN_A_STAGE):
+            self._save()
+        if time.monotonic() > self.shown_at + SECONDS_BETWEEN_SHOWS:
+            self.shown_at = time.monotonic()
+            self.show(self._progress())
+
+    def _set_status(self, status: Status) -> None:
+        self.status, self.status_calls = status, self.budget.n_calls
+        self.show(self._progress())
+
+    def _progress(self) -> Progress:
+        status, budget, time_left = self.status, self.budget, None
+        if status.calls_to_go is not None and (pace := budget.seconds_per_call) is not None:
+            to_go = max(0, status.calls_to_go - (budget.n_calls - self.status_calls))
+            time_left = min(min(to_go, budget.calls_allowed) * pace, budget.seconds_left)
+        return Progress(
+            self.model.name or "model",
+            status.stage,
+            budget.n_calls,
+            float(status.log_z),
+            float(status.log_z_error),
+            budget.elapsed,
+            time_left,
+        )
+
+
+def _check_task(model: "Model", task: tuple[Floats, float, int | None]) -> tuple[Any, int]:
+    points, tol, batch_size = task
+    return check_model(model, points, tol=tol, batch_size=batch_size)
+
+
+def _by_code(*caveats: Caveat) -> tuple[Caveat, ...]:
+    """Of two caveats on one matter, keep the graver, or else the later."""
+    ranked = sorted(caveats, key=lambda caveat: caveat.blocks_trust)
+    return tuple({caveat.code: caveat for caveat in ranked}.values())

@@ -1,0 +1,122 @@
+"""The likelihood as an engine sees it: spread over workers, within a budget, never paid twice."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from marglik.arrays import Floats
+from marglik.runtime import batches
+from marglik.runtime.budget import Budget
+from marglik.runtime.signals import Interruption
+from marglik.runtime.trees import digest
+from marglik.runtime.workers import Function, Pool
+
+if TYPE_CHECKING:
+    from marglik.model import Model
+
+RECENT_POINTS_KEPT = 16
+
+
+class Journal:
+    """What the current stage has learnt so far.
+
+    A resumed stage starts afresh with the same random numbers, so it makes the same requests and
+    finds their answers here.
+    """
+
+    def __init__(self, entries: dict[str, Any] | None = None) -> None:
+        self.entries = entries or {}
+        self._requests = 0
+
+    def entry(self, request: Any, blank: Any) -> Any:
+        self._requests += 1
+        return self.entries.setdefault(f"{self._requests}:{digest(request)}", blank)
+
+
+class ModelTarget:
+    """An engine's `Target`. `on_tick` is called several times a second, where calls allow."""
+
+    def __init__(
+        self, pool: Pool, budget: Budget, batch_size: int | None, interruption: Interruption
+    ) -> None:
+        self.budget = budget
+        self.journal: Journal | None = None
+        self.on_tick: Callable[[], None] = lambda: None
+        # Single points with their log L, by which a checkpoint recognises its model.
+        self.recent: deque[tuple[Floats, float]] = deque(maxlen=RECENT_POINTS_KEPT)
+        self._model: Model = pool.payload
+        self._pool, self._batch_size, self._interruption = pool, batch_size, interruption
+        self._cutter = batches.TaskCutter()
+
+    @property
+    def n_calls(self) -> int:
+        return self.budget.n_calls
+
+    @property
+    def calls_left(self) -> int:
+        return self.budget.calls_left
+
+    def __call__(self, points: Floats) -> Floats:
+        n = len(points)
+        log_l = np.full(n, np.nan)
+        if n == 0:
+            return log_l
+        self.budget.require(n)
+        calls_when_done = self.n_calls + n
+        if self.journal is not None:
+            log_l = self.journal.entry(points, log_l)
+        chunk = batches.chunk_size(n, self._model.vectorized, self._batch_size)
+        unfinished = np.logical_or.reduceat(np.isnan(log_l), np.arange(0, n, chunk))
+        pending = np.flatnonzero(unfinished[np.arange(n) // chunk])
+        self.budget.spend(n - len(pending), replayed=True)
+        inputs = batches.inputs_for(self._model, points)
+        tasks = (
+            (rows, (batches.part_of(inputs, rows), chunk, self._batch_size))
+            for rows in self._cutter.cut(pending, chunk, self._pool.size)
+        )
+
+        def record(rows: Any, outcome: tuple[Floats, float]) -> bool:
+            log_l[rows] = outcome[0]
+            self._cutter.observe(len(rows), outcome[1])
+            self.budget.spend(len(rows))
+            return self.n_calls == calls_when_done
+
+        self._run(batches.evaluate_task, tasks, record)
+        for row in {int(log_l.argmax()), n - 1}:
+            self.recent.append((points[[row]], float(log_l[row])))
+        return log_l.copy()
+
+    def map(
+        self, function: Callable[[Any, Any], tuple[Any, int]], tasks: Sequence[Any]
+    ) -> list[Any]:
+        self.budget.require(1)
+        done: dict[int, tuple[Any, int]] = {}
+        if self.journal is not None:
+            done = self.journal.entry((function.__qualname__, list(tasks)), done)
+        self.budget.spend(sum(calls for _, calls in done.values()), replayed=True)
+
+        def record(index: int, outcome: tuple[Any, int]) -> bool:
+            done[index] = outcome
+            self.budget.spend(outcome[1])
+            return len(done) == len(tasks)
+
+        self._run(function, [each for each in enumerate(tasks) if each[0] not in done], record)
+        return [done[index][0] for index in range(len(tasks))]
+
+    def _run(
+        self,
+        function: Function,
+        tasks: Iterable[tuple[Any, Any]],
+        record: Callable[[Any, Any], bool],
+    ) -> None:
+        """`record` takes each label and outcome, and says whether that was the last."""
+        with closing(self._pool.as_completed(function, tasks)) as arrivals:
+            for arrival in arrivals:
+                self._interruption.check()
+                complete = arrival is not None and record(*arrival)
+                self.on_tick()
+                if not complete:
+                    self.budget.require(0)
