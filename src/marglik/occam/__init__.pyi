@@ -1,0 +1,10 @@
+from .data_sets import labelings as labelings
+from .finite import FiniteModel as FiniteModel
+from .independent import IndependentModel as IndependentModel
+from .murray import example_models as example_models
+from .recovery import Recovery as Recovery
+from .regression import BinaryRegression as BinaryRegression
+from .simulation import SimulatedStudy as SimulatedStudy
+from .simulation import simulate as simulate
+from .table import EvidenceTable as EvidenceTable
+from .table import tabulate as tabulate
