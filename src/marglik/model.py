@@ -1,6 +1,5 @@
 """A model: a prior and a likelihood."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,13 +7,17 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats, Values
 from marglik.errors import InputError, ModelError, PriorError
+from marglik.priors.atom_space import AtomSpace
+from marglik.priors.atoms import Atoms
 from marglik.priors.joint import JointPrior
 from marglik.priors.rows import count_rows, take_rows
 from marglik.priors.unit_cube import UnitCube
 from marglik.user_function import UserFunction
+from marglik.verdict import Caveat
 
 # Other samplers' users write a huge negative number for a forbidden point.
 FORBIDDEN_BELOW = -1e30
+FUNCTIONS = ("log_likelihood", "mock", "constraint", "simulate", "exact_draws", "derived", "review")
 
 
 class Model:
@@ -28,6 +31,7 @@ class Model:
             in which every value has a leading axis.
         name: a label for tables and plots.
         data: the observations. Models with different data are not compared.
+        data_x: where each observation lies, such as its time, for plots.
         mock: the data that a point predicts, shown beside `data`.
         constraint: true where the prior allows a point. The prior is renormalised to that region.
         simulate: `simulate(p, rng)` draws one data set at one point.
@@ -35,6 +39,7 @@ class Model:
         exact_draws: `exact_draws(n, rng)` draws from the posterior that goes with `exact_log_z`.
         derived: takes the parameters and gives name -> value, to be summarised beside them.
         notes: sentences to be shown with the result.
+        review: `review(result)` gives caveats of the model's own, such as on its residuals.
     """
 
     def __init__(
@@ -45,6 +50,7 @@ class Model:
         vectorized: bool = False,
         name: str | None = None,
         data: Any = None,
+        data_x: Any = None,
         mock: Callable[[Any], Any] | None = None,
         constraint: Callable[[Any], Any] | None = None,
         simulate: Callable[[Any, np.random.Generator], Any] | None = None,
@@ -52,6 +58,7 @@ class Model:
         exact_draws: Callable[[int, np.random.Generator], Values] | None = None,
         derived: Callable[[Any], Mapping[str, Any]] | None = None,
         notes: Sequence[str] = (),
+        review: Callable[[Any], Sequence[Caveat]] | None = None,
     ) -> None:
         self.space: Any = _space_of(prior)
         self.prior: dict[str, Any] = {} if isinstance(prior, UnitCube) else dict(prior)
@@ -59,6 +66,7 @@ class Model:
         self.vectorized = bool(vectorized)
         self.name = name
         self.data = data
+        self.data_x = None if data_x is None else np.asarray(data_x)
         self.mock = mock
         self.constraint = constraint
         self.simulate = simulate
@@ -66,7 +74,8 @@ class Model:
         self.exact_draws = exact_draws
         self.derived = derived
         self.notes = (notes,) if isinstance(notes, str) else tuple(notes)
-        for role in ("log_likelihood", "mock", "constraint", "simulate", "exact_draws", "derived"):
+        self.review = review
+        for role in FUNCTIONS:
             function = getattr(self, role)
             if not callable(function) and (function is not None or role == "log_likelihood"):
                 raise InputError(f"{role} must be a function, not {repr(function)[:80]}.")
@@ -181,9 +190,6 @@ def _space_of(prior: Any) -> Any:
             f"prior must map names to priors, as in {{'x': Normal(0, 1)}}, not be {prior!r}. "
             "For a prior transform, use Model.from_unit_cube."
         )
-    atoms = getattr(sys.modules.get("marglik.priors.atoms"), "Atoms", ())
-    if any(isinstance(entry, atoms) for entry in prior.values()):
-        from marglik.priors.atom_space import AtomSpace
-
+    if any(isinstance(entry, Atoms) for entry in prior.values()):
         return AtomSpace(prior)
     return JointPrior(prior)

@@ -27,8 +27,7 @@ class UserFunction:
         """One number for each of `n` points, in the type that the function gave."""
         if self.vectorized:
             return self._rows(self._call_batch(values, n), values, n, one_number=True)
-        outputs = self._call_each(values, n, lambda output: self._number(output))
-        return np.array(outputs)
+        return np.array(self._call_each(values, n, self._number, as_is=(float, bool, np.bool_)))
 
     def arrays(self, values: Values) -> np.ndarray:
         """An array for each point, stacked along a leading axis."""
@@ -52,16 +51,17 @@ class UserFunction:
     def fail(self, what: str, values: Values, row: int, cause: Exception | None = None) -> NoReturn:
         raise ModelError(f"{self.role} {what}, at {describe_row(values, row)}") from cause
 
-    def _call_each(self, values: Values, n: int, convert: Callable[[Any], Any]) -> list[Any]:
+    def _call_each(
+        self, values: Values, n: int, convert: Callable[[Any], Any], as_is: tuple[type, ...] = ()
+    ) -> list[Any]:
         points: Iterable[Any] = each_point(values, n) if self.pack is None else self.pack(values)
         function = self.function
         outputs: list[Any] = []
-        quick = float if convert not in (as_array, _as_named_arrays) else ()
         try:
             with np.errstate(all="ignore"):
                 for point in points:
                     output = function(point)
-                    outputs.append(output if isinstance(output, quick) else convert(output))
+                    outputs.append(output if isinstance(output, as_is) else convert(output))
         except Exception as error:
             self.fail(_what_happened(error), values, len(outputs), _cause(error))
         return outputs
@@ -72,8 +72,8 @@ class UserFunction:
         except Exception as error:
             row = self._failing_row(values, n, convert or as_array)
             what = _what_happened(error)
-            if row is None:
-                what += f" on a batch of {n} points (every value has a leading batch axis)"
+            if not row:
+                what += " (with vectorized=True, every value has a leading batch axis)"
             self.fail(what, values, row or 0, _cause(error))
 
     def _attempt(self, values: Values, rows: np.ndarray, convert: Any) -> Any:
@@ -105,7 +105,8 @@ class UserFunction:
         return array.ravel()[0]
 
     def _rows(self, array: Any, values: Values, n: int, one_number: bool = False) -> np.ndarray:
-        if not values and array.shape[:1] != (n,):  # With no parameters there is no batch axis.
+        # With no parameters there is no batch axis, and SciPy drops one of length 1.
+        if (not values or n == 1) and array.shape[:1] != (n,) and not (one_number and array.ndim):
             array = np.broadcast_to(array, (n, *array.shape))
         if array.shape[:1] != (n,) or (one_number and array.ndim > 1):
             wanted = f"the shape ({n},)" if one_number else f"a leading axis of length {n}"
@@ -120,7 +121,9 @@ class UserFunction:
     def _stack(self, outputs: list[np.ndarray], values: Values) -> np.ndarray:
         for row, output in enumerate(outputs):
             if output.shape != outputs[0].shape:
-                self.fail(f"changed its shape from {outputs[0].shape} to {output.shape}", values, row)
+                self.fail(
+                    f"changed its shape from {outputs[0].shape} to {output.shape}", values, row
+                )
         return np.array(outputs)
 
 

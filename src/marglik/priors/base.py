@@ -32,6 +32,8 @@ class Prior(ABC):
     # The keyword arguments that would make this prior again.
     arguments: dict[str, Any]
     problem: str | None = None
+    # Made by a dependent prior for a single point, and so not worth a table of quantiles.
+    for_one_point: bool = False
 
     def from_latent(self, z: Floats) -> Any:
         """Map (n, n_latent) latents to (n, *shape) values, finite and inside the support."""
@@ -63,6 +65,10 @@ class Prior(ABC):
     def widened(self, factor: float) -> "Prior | None":
         """The same family, `factor` times as wide about its centre; None where meaningless."""
         return None
+
+    def mark_dependent(self, for_one_point: bool) -> None:
+        """Note that the arguments came from other parameters, for a batch or for one point."""
+        self.for_one_point = for_one_point
 
     def check(self) -> None:
         """Raise PriorError if the arguments do not make a proper distribution."""

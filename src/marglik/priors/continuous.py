@@ -93,13 +93,13 @@ class Uniform(Family):
         return self.parameters[0], self.parameters[1]
 
     def _quantile(self, z: Floats) -> Floats:
-        return tails.uniform(z, *self.parameters)
+        return tails.uniform(z, *self._support())
 
     def _latent(self, x: Floats) -> Floats:
-        return tails.latent_of_uniform(x, *self.parameters)
+        return tails.latent_of_uniform(x, *self._support())
 
     def _log_pdf(self, x: Floats) -> Floats:
-        low, high = self.parameters
+        low, high = self._support()
         return -np.log(0.5 * high - 0.5 * low) - LOG_2
 
     def widened(self, factor: float) -> Prior | None:
@@ -113,8 +113,9 @@ class Angle(Uniform):
 
     def __init__(self, start: ArrayLike = 0.0, *, shape: Shape = None) -> None:
         Family.__init__(self, shape, start=start)
-        if self.problem is None:
-            self.parameters = (self.parameters[0], self.parameters[0] + 2 * np.pi)
+
+    def _support(self) -> tuple[Any, Any]:
+        return self.parameters[0], self.parameters[0] + 2 * np.pi
 
     def widened(self, factor: float) -> None:
         return None

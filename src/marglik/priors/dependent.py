@@ -1,5 +1,6 @@
 """A prior that depends on earlier parameters."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -27,13 +28,12 @@ class Dependent:
 
     def __init__(self, name: str, function: Callable[[Any], Any], probe: Values, n: int) -> None:
         self.name, self.function = name, function
-        self.centre = take_rows(probe, slice(1))
         singly = [self._at(point, probe, row) for row, point in enumerate(each_point(probe, n))]
         self.typical = singly[0]
+        self._require_valid(self.typical, probe, 0)
+        singly = [_marked(prior, for_one_point=True) for prior in singly]
         for row, prior in enumerate(singly):
-            if row == 0:
-                self._require_valid(prior, probe, row)
-            self._require_valid(_forgiven(prior), probe, row)
+            self._require_valid(prior, probe, row)
         self.has_natural = all(p.natural is not None for p in singly)
         self.is_discrete = any(p.is_discrete for p in singly)
         self.takes_batches = self._matches(singly, probe)
@@ -57,7 +57,7 @@ class Dependent:
     def _for_batch(self, earlier: Values) -> Prior | None:
         try:
             batch = {name: Batched(values) for name, values in earlier.items()}
-            prior = _forgiven(as_prior(self.function(batch)))
+            prior = _marked(as_prior(self.function(batch)), for_one_point=False)
         except Exception:  # The loop over rows reports any failure that is the user's.
             return None
         return prior if prior.problem is None and prior.shape == self.typical.shape else None
@@ -67,7 +67,7 @@ class Dependent:
         priors = []
         for row, point in zip(rows, each_point(take_rows(earlier, rows), len(rows)), strict=True):
             try:
-                prior = _forgiven(self._at(point, earlier, row))
+                prior = _marked(self._at(point, earlier, row), for_one_point=True)
                 self._require_valid(prior, earlier, row)
             except PriorError:
                 if not far[row]:
@@ -109,14 +109,14 @@ class Dependent:
         z: Floats = np.random.default_rng(0).normal(size=(len(singly), batched.n_latent))
         expected = np.concatenate([p.from_latent(z[[row]]) for row, p in enumerate(singly)])
         try:
-            return np.allclose(batched.from_latent(z), expected, rtol=1e-8, atol=0)
+            return np.allclose(batched.from_latent(z), expected, rtol=1e-6, atol=0)
         except (TypeError, ValueError):
             return False
 
 
-def _forgiven(prior: Prior) -> Prior:
-    if isinstance(prior, Family):
-        prior.forgive_rounding()
+def _marked(prior: Prior, for_one_point: bool) -> Prior:
+    prior = copy.copy(prior)  # The function may return one that the user also uses elsewhere.
+    prior.mark_dependent(for_one_point)
     return prior
 
 
@@ -125,10 +125,10 @@ def _stacked(rows: np.ndarray, priors: list[Prior]) -> Iterator[Part]:
     groups: Mapping[Any, list[tuple[int, Any]]] = defaultdict(list)
     for row, prior in zip(rows, priors, strict=True):
         key = prior.fusion_key if isinstance(prior, Family) else None
-        groups[id(prior) if key is None else key].append((row, prior))
+        groups[row if key is None else key].append((row, prior))
     for members in groups.values():
         first = members[0][1]
-        if any(prior is not first for _, prior in members):
+        if len(members) > 1:
             parameters = [
                 np.stack([np.broadcast_to(v, first.shape) for v in same] if first.shape else same)
                 for same in zip(*(prior.parameters for _, prior in members), strict=True)

@@ -26,21 +26,23 @@ class Family(Prior):
 
     natural = "value"
     positive: ClassVar[tuple[str, ...]] = ()
-    unbounded: ClassVar[tuple[str, ...]] = ()
+    unbounded: tuple[str, ...] = ()
+    is_batched = False
     parameters: tuple[Any, ...] = ()
 
     def __init__(self, shape: Shape, **arguments: Any) -> None:
         self.arguments = {**arguments, "shape": shape}
         with self._deferring_problems():
             given = [numbers(value, name) for name, value in arguments.items()]
-            self.shape = _common_shape([point_shape(value) for value in given], shape)
+            self.shape = common_shape([point_shape(value) for value in given], shape)
             self.n_latent = math.prod(self.shape)
             self.is_batched = any(isinstance(value, Batched) for value in given)
             self.parameters = tuple(lined_up(given, len(self.shape)))
             self._validate(strict=True)
 
-    def forgive_rounding(self) -> None:
-        """Accept arguments that are valid but for overflow or underflow, as far-out parents give."""
+    def mark_dependent(self, for_one_point: bool) -> None:
+        """Also accept arguments that overflowed or underflowed, as far-out parents make them."""
+        self.for_one_point = for_one_point
         if self.problem is None or not self.parameters:
             return
         self.problem = None
@@ -79,6 +81,13 @@ class Family(Prior):
         twin = copy.copy(self)
         twin.__dict__.pop("_inside", None)
         twin.parameters, twin.shape, twin.n_latent = tuple(parameters), shape, math.prod(shape)
+        return twin
+
+    def expanded(self, shape: Shape) -> Self:
+        """An array of independent copies of this prior."""
+        self.check()
+        twin = self.with_parameters(self.parameters, common_shape([self.shape], shape))
+        twin.arguments = {**self.arguments, "shape": shape or None}
         return twin
 
     @abstractmethod
@@ -164,7 +173,8 @@ def fused(priors: Sequence[Family]) -> Family:
     return priors[0].with_parameters(parameters, (sum(prior.n_latent for prior in priors),))
 
 
-def _common_shape(shapes: list[tuple[int, ...]], asked: Shape) -> tuple[int, ...]:
+def common_shape(shapes: list[tuple[int, ...]], asked: Shape) -> tuple[int, ...]:
+    """The shape of a prior, from those of its arguments and its `shape=`."""
     if asked is None:
         shape = np.broadcast_shapes(*shapes) if any(shapes) else ()
         require(0 not in shape, "its arguments are empty")

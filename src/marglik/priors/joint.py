@@ -70,8 +70,8 @@ class JointPrior:
         groups = defaultdict(list)
         self._unfused: dict[str, Prior] = {}
         for name, entry in self.entries.items():
-            if isinstance(entry, Family):
-                groups[entry.fusion_key or name].append(name)
+            if isinstance(entry, Family) and entry.fusion_key is not None:
+                groups[entry.fusion_key].append(name)
             elif isinstance(entry, Prior):
                 self._unfused[name] = entry
         self._blocks = [self._block(names) for names in groups.values()]
@@ -158,6 +158,9 @@ class JointPrior:
             for block in self._blocks:
                 if mask[block.columns].any():
                     convert(block.prior, slice(None), block.columns)
+            for name, prior in self._unfused.items():
+                if mask[self.columns[name]].any():
+                    convert(prior, slice(None), self.columns[name])
             charted = [name for name in self._dependents if mask[self.columns[name]].any()]
             if charted:
                 for name, parts in self._walk(source if forward else target, last=charted[-1]):

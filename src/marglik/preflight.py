@@ -1,0 +1,189 @@
+"""Catch, with a few calls, the mistakes in a model that would otherwise be silent."""
+
+from typing import Any
+
+import numpy as np
+
+from marglik.arrays import Bools, Floats, Values
+from marglik.errors import ModelError
+from marglik.model import Model
+from marglik.priors.rows import count_rows, describe_row, take_rows
+from marglik.priors.unit_cube import UnitCube
+from marglik.verdict import Caveat
+
+MOST_POINTS = 5
+# A constraint answers only yes or no, so a slip in it takes more points to show.
+CONSTRAINT_POINTS = 31
+# Sums taken in another order differ by rounding, up to about this many last places.
+LAST_PLACES = 256
+# Ill-conditioned algebra can differ by more, but not by this share of what the parameters change.
+SHARE_OF_SPREAD = 1e-5
+HARMLESS_SHARE_OF_TOL = 0.1
+ARRAY_TOLERANCE = 1e-4
+
+SLIP_ADVICE = (
+    "With vectorized=True every value has a leading batch axis, and rows must not mix: look for a "
+    "sum, mean or max without axis=-1, or a parameter that needs [:, None]."
+)
+
+
+def check_model(
+    model: Model,
+    points: Floats,
+    *,
+    tol: float,
+    batch_size: int | None = None,
+    at_posterior: bool = True,
+) -> tuple[tuple[Caveat, ...], int]:
+    """Raise ModelError for noise or a broadcasting slip. Return caveats and the calls made (<= 25).
+
+    Call it on prior points before a run and on posterior points after, since the first may all be
+    forbidden. Rounding matters only `at_posterior`, where log L has its final size.
+    """
+    points = points[:MOST_POINTS]
+    if isinstance(model.space, UnitCube):
+        _check_transform(model.space, points)
+    values = model.space.values(points)
+    if model.constraint is not None:
+        values = _allowed_values(model, points)
+    n = count_rows(values) if values else len(points)
+    if n == 0:
+        return (), 0
+    check = _LikelihoodCheck(model, values, n, tol, batch_size)
+    check.run()
+    possible = np.flatnonzero(np.isfinite(check.log_l))
+    if len(possible):
+        _check_outputs(model, take_rows(values, possible))
+    caveats = _rounding(check.log_l[possible], tol) if at_posterior else ()
+    return caveats, check.n_calls
+
+
+class _LikelihoodCheck:
+    def __init__(self, model: Model, values: Values, n: int, tol: float, size: int | None) -> None:
+        self.model, self.values, self.tol, self.batch_size = model, values, tol, size
+        self.rows, self.n_calls = np.arange(n), 0
+        self.log_l = self._at(self.rows)
+
+    def run(self) -> None:
+        self._require_repeatable(self.rows, self.log_l)
+        if not self.model.vectorized or len(self.rows) == 1:
+            return
+        alone = np.concatenate([self._at(self.rows[[row]]) for row in self.rows])
+        finite = self.log_l[np.isfinite(self.log_l)]
+        spread = np.ptp(finite) if len(finite) else 0.0
+        slack = SHARE_OF_SPREAD * np.minimum(np.abs(self.log_l), spread)
+        if (differs := self._differ(self.log_l, alone, slack)).any():
+            row = int(differs.argmax())
+            # Noise that slipped past one repeat must not be blamed on broadcasting.
+            self._require_repeatable(self.rows[[row]], alone[[row]])
+            self._require_repeatable(self.rows, self.log_l)
+            raise _slip("log_likelihood", self.values, row, self.log_l[row], alone[row])
+
+    def _at(self, rows: np.ndarray) -> Floats:
+        self.n_calls += len(rows)
+        batch = take_rows(self.values, rows)
+        return self.model._log_likelihoods(batch, len(rows), self.batch_size)
+
+    def _require_repeatable(self, rows: np.ndarray, first: Floats) -> None:
+        second = self._at(rows)
+        if (differs := self._differ(first, second, 0.0)).any():
+            which = int(differs.argmax())
+            raise ModelError(
+                f"log_likelihood is not deterministic: it gave {first[which]:.12g} and then "
+                f"{second[which]:.12g} at {describe_row(self.values, rows[which])}. The evidence "
+                "needs one value for each point, so draw any random numbers once, outside it."
+            )
+
+    def _differ(self, first: Floats, second: Floats, slack: Any) -> Bools:
+        size = np.where(np.isfinite(first), np.abs(first), 0.0)
+        last_place = np.finfo(np.float32 if _is_single(self.log_l) else np.float64).eps * size
+        allowed = HARMLESS_SHARE_OF_TOL * self.tol + LAST_PLACES * last_place + slack
+        with np.errstate(invalid="ignore"):
+            return (first != second) & ~(np.abs(first - second) <= allowed)
+
+
+def _is_single(log_l: Floats) -> bool:
+    """Whether these came from float32 arithmetic, even if they were converted since.
+
+    They must all fit in float32, and use its last bits, as round numbers such as 1e6 + 3 do not.
+    """
+    finite = log_l[np.isfinite(log_l)]
+    with np.errstate(over="ignore"):
+        single = finite.astype(np.float32)
+    uses_last_bits = (single.view(np.uint32) & 0b111).any()
+    return bool((single == finite).all() and uses_last_bits)
+
+
+def _rounding(log_l: Floats, tol: float) -> tuple[Caveat, ...]:
+    if not _is_single(log_l):
+        return ()
+    size = np.median(np.abs(log_l))
+    if (step := float(np.spacing(np.float32(size)))) <= tol:
+        return ()
+    cause = (
+        f"log_likelihood appears to work in float32, which rounds values near {size:.3g} in steps "
+        f"of {step:.2g}, more than tol = {tol:g}."
+    )
+    remedy = "Compute it in float64 (in JAX, set jax_enable_x64), or ask for a larger tol."
+    return (Caveat("float32_rounding", cause, remedy),)
+
+
+def _allowed_values(model: Model, points: Floats) -> Values:
+    """Check the constraint, and return a few points that meet it, the given ones first."""
+    if hasattr(model.space, "ndim"):
+        more = np.random.default_rng(0).normal(size=(CONSTRAINT_POINTS, model.space.ndim))
+        points = np.concatenate([points, more])
+    values, allowed = model.space.values(points), model.allows(points)
+    if (differs := allowed != model.allows(points)).any():
+        where = describe_row(values, int(differs.argmax()))
+        raise ModelError(f"constraint is not deterministic: it gave both answers at {where}.")
+    for row in range(len(points)) if model.vectorized else ():
+        if (alone := model.allows(points[[row]])[0]) != allowed[row]:
+            raise _slip("constraint", values, row, allowed[row], alone)
+    return take_rows(values, np.flatnonzero(allowed)[:MOST_POINTS])
+
+
+def _check_transform(cube: UnitCube, points: Floats) -> None:
+    values = cube.values(points)
+    vectors = cube.vectors(values)
+    if not _close(vectors, cube.vectors(cube.values(points))):
+        raise ModelError("prior_transform is not deterministic: one point gave two results.")
+    for row in range(len(points)) if cube.vectorized else ():
+        if not _close(vectors[row], alone := cube.vectors(cube.values(points[[row]]))[0]):
+            raise _slip("prior_transform", values, row, vectors[row], alone)
+
+
+def _check_outputs(model: Model, values: Values) -> None:
+    """A mistake in `mock` or `derived` should not wait until the run is over."""
+
+    def outputs(batch: Values) -> Values:
+        derived = {f"derived ({name})": each for name, each in model.derived_of(batch).items()}
+        return derived if model.mock is None else {"mock": model.mock_of(batch), **derived}
+
+    together = outputs(values)
+    if not (model.vectorized and together):
+        return
+    again = outputs(values)
+    # These may fairly be random, as a posterior predictive draw is.
+    repeatable = [role for role, each in together.items() if _close(each, again[role])]
+    for row in range(count_rows(values)):
+        alone = outputs(take_rows(values, [row]))
+        for role in repeatable:
+            if not _close(together[role][row], alone[role][0]):
+                raise _slip(role, values, row, together[role][row], alone[role][0])
+
+
+def _close(first: Any, second: Any) -> bool:
+    first, second = np.asarray(first, dtype=float), np.asarray(second, dtype=float)
+    size = np.abs(first[np.isfinite(first)]).max(initial=0)
+    return first.shape == second.shape and np.allclose(
+        first, second, rtol=0, atol=ARRAY_TOLERANCE * size, equal_nan=True
+    )
+
+
+def _slip(role: str, values: Values, row: int, together: Any, alone: Any) -> ModelError:
+    shown = [np.array2string(np.asarray(each), threshold=6) for each in (together, alone)]
+    return ModelError(
+        f"{role} has a broadcasting slip: it gave {shown[0]} in a batch but {shown[1]} for the "
+        f"same point alone, at {describe_row(values, row)}. {SLIP_ADVICE}"
+    )

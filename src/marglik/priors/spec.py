@@ -1,0 +1,63 @@
+"""Priors as plain JSON data, so that a saved result needs no pickle."""
+
+from typing import Any
+
+import numpy as np
+
+from marglik import priors
+from marglik.errors import InputError
+from marglik.priors.base import Prior, as_prior
+from marglik.priors.scipy_scalar import SciPyPrior
+
+FAMILIES: dict[str, Any] = {name: getattr(priors, name) for name in priors.__all__}
+del FAMILIES["Prior"]
+
+
+def to_spec(prior: Any) -> dict[str, Any] | None:
+    """JSON data for `from_spec`; None for a prior that only the user's code can make again."""
+    if isinstance(prior, SciPyPrior) and prior.problem is None and prior.standard.name:
+        head = {"family": "scipy", "name": prior.standard.name}
+    elif FAMILIES.get(type(prior).__name__) is type(prior):
+        head = {"family": type(prior).__name__}
+    else:
+        return None
+    arguments = {k: _encoded(v) for k, v in prior.arguments.items() if v is not None}
+    return None if None in arguments.values() else {**head, "arguments": arguments}
+
+
+def from_spec(spec: dict[str, Any]) -> Prior:
+    """The prior that `to_spec` described."""
+    try:
+        arguments = {name: _decoded(value) for name, value in spec["arguments"].items()}
+        if spec["family"] == "scipy":
+            return _scipy_prior(spec["name"], **arguments)
+        return FAMILIES[spec["family"]](**arguments)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"This saved prior cannot be read: {repr(spec)[:200]}") from error
+
+
+def _scipy_prior(name: str, shape: Any = None, **arguments: Any) -> Prior:
+    from scipy import stats  # Slow to import, and rarely needed.
+
+    family = getattr(stats, name)
+    if isinstance(family, stats.rv_discrete):
+        del arguments["scale"]
+    elif not isinstance(family, stats.rv_continuous):
+        raise ValueError(name)
+    prior: Any = as_prior(family(**arguments))
+    return prior if shape is None else prior.expanded(shape)
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, Prior):
+        return to_spec(value)
+    array = np.asarray(value)
+    if array.dtype.kind == "f" and not np.isfinite(array).all():  # JSON has no infinity.
+        return {"floats": array.astype(str).tolist()}
+    return array.tolist()
+
+
+def _decoded(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return np.array(value["floats"]).astype(float) if "floats" in value else from_spec(value)
