@@ -1,0 +1,75 @@
+"""What `marglik factors` says about a model, under the user's own column names."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from marglik.arrays import Floats
+from marglik.cli.estimates import LEGEND, cells, median_and_spread
+from marglik.models.factor_moments import Moments
+from marglik.results.blocks import Block, Table, as_text
+from marglik.results.digits import to_spread
+from marglik.results.result import Result
+from marglik.results.text import prior_table, quoted
+
+MOST_PAIRS = 21
+WORST_PAIRS = 10
+
+
+def estimates(result: Result, pattern: Floats) -> dict[str, Any]:
+    """A model's JSON fields."""
+    fields: dict[str, Any] = {
+        "factors": pattern.shape[1],
+        "priors": {name: record.description for name, record in result.priors.items()},
+    }
+    if len(result.posterior):
+        fields["loadings"] = pattern
+        fields |= {name: median_and_spread(result, name)[0] for name in result.posterior.values}
+        fields |= {"data": result.data, "mock": result.mock}
+    return fields
+
+
+def sections(result: Result, pattern: Floats, moments: Moments) -> list[str]:
+    if not len(result.posterior):
+        return []
+    blocks = (*_loadings(result, pattern, moments), prior_table(result), *_mock(result, moments))
+    return [as_text(blocks)]
+
+
+def _loadings(result: Result, pattern: Floats, moments: Moments) -> Iterator[Block]:
+    yield f"Loadings and noise in {quoted(result.name)}, in the data's units ({LEGEND}):"
+    free = "loadings" in result.priors
+    loadings = cells(result, "loadings") if free else np.char.mod("%g", pattern)
+    header = [f"factor {j + 1}" for j in range(pattern.shape[1])]
+    rows = np.column_stack(
+        [moments.names, loadings, cells(result, "noise"), cells(result, "uniqueness")]
+    )
+    yield Table(("variable", *header, "noise variance", "uniqueness"), rows.tolist())
+    for name in result.priors:
+        if name.startswith("factor_variance"):
+            yield f"{name} = {cells(result, name)}"
+
+
+def _mock(result: Result, moments: Moments) -> Iterator[Block]:
+    assert result.mock is not None
+    assert result.mock_sd is not None
+    first, second = np.triu_indices(len(moments.names))
+    data, pairs = moments.sums[first, second], np.arange(len(first))
+    title = "Sums of products, beside those that the model expects"
+    if len(pairs) > MOST_PAIRS:
+        misfit = np.abs(data - result.mock) / (moments.spread[first] * moments.spread[second])
+        pairs = np.argsort(-misfit)[:WORST_PAIRS]
+        title += f" (the {WORST_PAIRS} of {len(first):,} that fit worst)"
+    yield f"{title}:"
+    rows = [
+        (
+            f"{moments.names[first[at]]}, {moments.names[second[at]]}",
+            *(
+                to_spread(each[at], result.mock_sd[at])
+                for each in (data, result.mock, result.mock_sd)
+            ),
+        )
+        for at in pairs
+    ]
+    yield Table(("variables", "Data", "Mock", "sd"), rows)

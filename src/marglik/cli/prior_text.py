@@ -1,0 +1,51 @@
+"""Priors typed on the command line, as they are written in Python."""
+
+import ast
+from typing import Any
+
+from marglik.errors import InputError
+
+FAMILIES = (
+    "Beta",
+    "Cauchy",
+    "Chi",
+    "Exponential",
+    "Gamma",
+    "HalfCauchy",
+    "HalfNormal",
+    "InverseGamma",
+    "LogNormal",
+    "LogUniform",
+    "Normal",
+    "StudentT",
+    "TruncatedNormal",
+    "Uniform",
+)
+
+
+def parse_prior(text: str | None, flag: str) -> Any:
+    """Read "Gamma(2, rate=0.5)" as a prior, and "1.5" or "1, 2" as numbers. Nothing is executed."""
+    import numpy as np
+
+    import marglik
+
+    if text is None:
+        return None
+    try:
+        node = ast.parse(text.strip(), mode="eval").body
+        if not isinstance(node, ast.Call):
+            return np.array(ast.literal_eval(node), dtype=float).tolist()
+        family = ast.unparse(node.func).removeprefix("ml.")
+        arguments = [ast.literal_eval(argument) for argument in node.args]
+        keywords = {str(word.arg): ast.literal_eval(word.value) for word in node.keywords}
+    except (SyntaxError, TypeError, ValueError):
+        raise InputError(
+            f"{flag} cannot read {text!r}. Write a prior with plain numbers, such as "
+            '"Normal(0, 10)" or "Gamma(2, rate=0.5)".'
+        ) from None
+    if family not in FAMILIES:
+        raise InputError(f"{flag} has no prior {family!r}. Choose from {', '.join(FAMILIES)}.")
+    try:
+        return getattr(marglik, family)(*arguments, **keywords)
+    except (TypeError, InputError) as error:
+        raise InputError(f"{flag} {text}: {error}") from None

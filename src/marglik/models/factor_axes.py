@@ -1,0 +1,52 @@
+"""A rough fit of a factor model. It chooses coordinates, and so never changes the evidence."""
+
+import numpy as np
+
+from marglik.arrays import Bools, Floats
+
+# Few enough that a needless factor has not yet collapsed on to a single variable.
+EM_STEPS = 40
+LEAST_UNIQUENESS = 0.01
+LEAST_STRENGTH = 0.05
+VARIMAX_STEPS = 100
+
+
+def rough_fit(correlation: Floats, nonzero: Bools) -> tuple[Floats, Floats]:
+    """Standardised loadings (p, k) and uniquenesses (p,), by EM (Rubin & Thayer 1982)."""
+    p, k = nonzero.shape
+    noise = 1 / np.diag(np.linalg.inv(correlation + LEAST_UNIQUENESS * np.eye(p)))
+    loadings: Floats = np.zeros((p, k))
+    for j, rows in enumerate(nonzero.T):
+        left = (correlation - loadings @ loadings.T) / np.sqrt(np.outer(noise, noise))
+        strengths, vectors = np.linalg.eigh(left[np.ix_(rows, rows)])
+        strength = max(strengths[-1] - 1, LEAST_STRENGTH)
+        loadings[rows, j] = vectors[:, -1] * np.sqrt(strength * noise[rows])
+    both = nonzero[:, :, None] & nonzero[:, None, :]
+    for _ in range(EM_STEPS):
+        weighted = loadings / noise[:, None]
+        uncertainty = np.linalg.inv(np.eye(k) + loadings.T @ weighted)
+        scores = weighted @ uncertainty
+        cross = correlation @ scores
+        square = np.where(both, uncertainty + scores.T @ cross, np.eye(k))
+        loadings = np.linalg.solve(square, (cross * nonzero)[:, :, None])[:, :, 0]
+        noise = np.maximum(1 - (loadings * cross).sum(axis=1), LEAST_UNIQUENESS)
+    return loadings, noise
+
+
+def best_measured_axes(loadings: Floats, noise: Floats) -> Floats:
+    """Combinations of the variables that measure these factors best, the strongest first."""
+    whitener = 1 / np.sqrt(noise)[:, None]
+    return whitener * np.linalg.svd(whitener * loadings, full_matrices=False).U
+
+
+def varimax(loadings: Floats) -> Floats:
+    """The rotation that makes loadings simplest (Kaiser 1958), with large, positive ones first."""
+    unit = loadings / np.maximum(np.linalg.norm(loadings, axis=1, keepdims=True), LEAST_STRENGTH)
+    rotation = np.eye(loadings.shape[1])
+    for _ in range(VARIMAX_STEPS):
+        turned = unit @ rotation
+        left, _, right = np.linalg.svd(unit.T @ (turned**3 - turned * (turned**2).mean(axis=0)))
+        rotation = left @ right
+    turned = loadings @ rotation
+    rotation = rotation * np.where((turned**3).sum(axis=0) < 0, -1, 1)
+    return rotation[:, np.argsort(-(turned**2).sum(axis=0))]
