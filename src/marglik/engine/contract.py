@@ -30,7 +30,9 @@ class Target(Protocol):
     def __call__(self, points: Floats) -> Floats:
         """log L for each row, -inf where forbidden. May raise BudgetSpent."""
 
-    def map(self, function: Callable[[Any, Any], tuple[Any, int]], tasks: Sequence[Any]) -> list[Any]:
+    def map(
+        self, function: Callable[[Any, Any], tuple[Any, int]], tasks: Sequence[Any]
+    ) -> list[Any]:
         """Run `function(model, task) -> (outcome, calls made)` on the workers; outcomes in order.
 
         For compiled kernels that evaluate the likelihood themselves. May raise BudgetSpent.

@@ -1,0 +1,112 @@
+"""Many Markov chains moved in step, with a proposal as their frame of reference."""
+
+import numpy as np
+
+from marglik.arrays import Bools, Floats, Ints
+from marglik.engine.cloud import Cloud, log_prior
+from marglik.engine.contract import Target
+from marglik.engine.proposal import Proposal
+from marglik.engine.weights import log_sum
+from marglik.priors.space import Space
+
+BEST_ACCEPTANCE = 0.3
+LARGEST_STEP = 0.95
+STEP_JITTER = (-1.2, 0.4)  # log range; varied steps suit regions of varied width
+USEFUL_JUMP_RATE = 0.05
+
+
+def adapted(step: float, acceptance: float) -> float:
+    return float(min(LARGEST_STEP, step * np.exp(2 * (acceptance - BEST_ACCEPTANCE))))
+
+
+class Chains:
+    """Each move leaves q^(1 - power) (prior L^beta)^power unchanged, and returns its acceptance."""
+
+    def __init__(
+        self,
+        space: Space,
+        proposal: Proposal,
+        target: Target,
+        start: Cloud,
+        rng: np.random.Generator,
+        beta: float = 1.0,
+    ) -> None:
+        self.space, self.proposal, self.target, self.rng = space, proposal, target, rng
+        self.beta, self.power = beta, 1.0
+        self.z, self.log_l = start.z.copy(), start.log_l.copy()
+        self.terms = self._log_terms(self.z)
+        self.log_q = log_sum(self.terms, axis=0)
+
+    @property
+    def cloud(self) -> Cloud:
+        return Cloud(self.z.copy(), self.log_l.copy(), np.zeros(len(self.z)))
+
+    @property
+    def log_weights(self) -> Floats:
+        """The importance weight that each chain's point would have as a draw from the proposal."""
+        return self.beta * self.log_l + log_prior(self.z) - self.log_q
+
+    def jump(self) -> float:
+        """Propose independent draws."""
+        return self._consider(self.proposal.draw(self.space, len(self.z), self.rng), 0.0)
+
+    def wander(self, step: float, drift: bool = True) -> float:
+        """Propose a nearby point, in the shape of a component that the chain belongs to."""
+        steps = np.minimum(step * np.exp(self.rng.uniform(*STEP_JITTER, len(self.z))), 1.0)
+        return self._consider(
+            *self.proposal.perturb(self.space, self.z, self._labels(), steps, self.rng, drift)
+        )
+
+    def redraw(self) -> float:
+        """Propose to reflect one coordinate, or to draw it again from its prior.
+
+        This crosses between integer values, aliases, signs and the two ends of an angle.
+        """
+        size = len(self.z)
+        moved, spot = (
+            self.z.copy(),
+            (np.arange(size), self.rng.integers(self.space.ndim, size=size)),
+        )
+        moved[spot] = np.where(
+            self.rng.random(size) < 0.2, -moved[spot], self.rng.normal(size=size)
+        )
+        return self._consider(moved, log_prior(self.z) - log_prior(moved), absolute=True)
+
+    def mix(self, step: float, memory: float, most_moves: int) -> tuple[float, float, float]:
+        """Move until about `memory` of the starting points is left.
+
+        Returns the adapted step, the acceptance of jumps, and the memory really left.
+        """
+        jump_rate = self.jump()
+        left = 1 - jump_rate
+        for move in range(1, most_moves):
+            if left < memory:
+                break
+            if move % 8 == 3 or (move == 1 and self.space.is_discrete.any()):
+                left *= 1 - self.redraw() / self.space.ndim
+            elif move % 2 == 0 and jump_rate > USEFUL_JUMP_RATE:
+                left *= 1 - self.jump()
+            else:
+                acceptance = self.wander(step)
+                left *= 1 - acceptance * (1 - np.sqrt(1 - 0.6 * step**2))
+                step = adapted(step, acceptance)
+        return step, jump_rate, left
+
+    def _labels(self) -> Ints:
+        cumulative = np.exp(self.terms - self.log_q).cumsum(axis=0)
+        return (cumulative < self.rng.random(len(self.z)) * cumulative[-1]).sum(axis=0)
+
+    def _log_terms(self, z: Floats) -> Floats:
+        return np.maximum(self.proposal.log_terms(self.space, z), -1e300)
+
+    def _consider(self, moved: Floats, log_ratio: Floats | float, absolute: bool = False) -> float:
+        """Metropolis-Hastings. `log_ratio` is relative to the proposal unless it is `absolute`."""
+        offered = Cloud.evaluate(moved, self.target)
+        terms = self._log_terms(offered.z)
+        log_q = log_sum(terms, axis=0)
+        gain = self.beta * (offered.log_l - self.log_l) + log_prior(offered.z) - log_prior(self.z)
+        gain = self.power * gain + (absolute - self.power) * (log_q - self.log_q) + log_ratio
+        taken: Bools = gain > -self.rng.standard_exponential(len(gain))
+        self.z[taken], self.log_l[taken] = offered.z[taken], offered.log_l[taken]
+        self.terms[:, taken], self.log_q[taken] = terms[:, taken], log_q[taken]
+        return float(taken.mean())

@@ -1,0 +1,28 @@
+"""What each level of effort buys."""
+
+from dataclasses import dataclass
+
+from marglik.engine.contract import Effort
+
+
+@dataclass(frozen=True)
+class Sizes:
+    survey: int  # first draws from the prior
+    longest_survey: int  # how many to try before concluding that nothing is allowed
+    climbs: int  # optimiser starts in each scouting round
+    sweep: int  # scattered points that a scouting round picks its starts from
+    scouting_rounds: int
+    dry_rounds: int  # rounds that must find nothing new
+    particles: int
+    pilot: int
+    witnesses: int
+    witness_steps: int
+    smallest_measure: int
+    always_temper: bool = False
+
+
+SIZES: dict[Effort, Sizes] = {
+    "quick": Sizes(200, 100_000, 4, 0, 4, 1, 300, 500, 60, 8, 1500),
+    "normal": Sizes(1000, 1_000_000, 10, 5000, 8, 1, 600, 1000, 200, 12, 4000),
+    "thorough": Sizes(10_000, 5_000_000, 40, 400_000, 12, 2, 3000, 3000, 600, 30, 10_000, True),
+}

@@ -1,0 +1,114 @@
+"""The stages that give the answer: audit the frozen sampler, then measure with fresh draws."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from marglik.engine.chains import Chains, adapted
+from marglik.engine.cloud import Cloud
+from marglik.engine.contract import BudgetSpent
+from marglik.engine.judge import call_witnesses, check_limits, verdict
+from marglik.engine.refinement import AIM, MOST_FITS, OUTLIER_CLIMBS, climb_outliers, draws_needed
+from marglik.engine.state import Context, State
+from marglik.engine.tally import Tally
+
+MOST_RETRIES = 4
+BLOCK_FLOATS = 1_000_000
+LARGEST_BLOCK = 50_000  # calls
+SMALLEST_ANNEALED_BLOCK = 500  # draws
+REACHED_SHARE = 1 / 30  # a weight above this share of the planned total is as good as unreached
+LONGEST_EXTENSION = 4.0
+
+
+def audit(run: Context, state: State) -> State:
+    """Send out the witnesses. If they find ground that the draws would miss, refit."""
+    assert state.sampler is not None
+    sampler, pilot, sizes = state.sampler, state.pilot, run.sizes
+    planned = int(min(draws_needed(run, pilot, sampler.cost), 1e12))
+    # A long measurement is worth a long audit.
+    steps = int(np.clip(planned / (10 * sizes.witnesses), 1, 8) * sizes.witness_steps)
+    count = min(sizes.witnesses, run.target.calls_left // (3 * (steps + sampler.cost)))
+    if count < 10 or not pilot.n_allowed:
+        raise BudgetSpent
+    start = state.walkers.subset(count // 2, run.rng)
+    start += pilot.kept.resampled(count - len(start), run.rng)
+    report, witnesses = call_witnesses(run.space, run.target, sampler, start, steps, run.rng)
+    state = replace(state, audit=report, measure=Tally.empty(run.space.ndim), planned=planned)
+
+    log_limit = pilot.log_z + np.log(planned * REACHED_SHARE)
+    if report.unreached(log_limit) > max(run.tol / 2, 1.2 / count) and _may_retry(run, state):
+        return _retry(run, state, witnesses[witnesses.log_w > log_limit], witnesses)
+    limits = check_limits(run.space, run.target, pilot.kept)
+    others = [caveat for caveat in state.caveats if caveat.code not in {c.code for c in limits}]
+    walkers = witnesses.weighted(0.0) + state.walkers[count:]
+    return replace(state, stage="measure", walkers=walkers, caveats=(*others, *limits))
+
+
+def measure(run: Context, state: State) -> State:
+    """Draw the planned number. Stopping when the running error dips under tol would bias it."""
+    assert state.sampler is not None
+    assert state.audit is not None
+    sampler, tally = state.sampler, state.measure
+    if tally.n >= state.planned:
+        return _review(run, state)
+    block = min(BLOCK_FLOATS // run.space.ndim, LARGEST_BLOCK // sampler.cost)
+    size = min(state.planned - tally.n, max(block, SMALLEST_ANNEALED_BLOCK))
+    size = min(size, run.target.calls_left // sampler.cost)
+    if size < 1:
+        raise BudgetSpent
+    tally = tally.adding(sampler.draw(run.space, run.target, size, run.rng), run.rng)
+    state = replace(state, measure=tally)
+    return _review(run, state) if tally.n >= state.planned else state
+
+
+def _review(run: Context, state: State) -> State:
+    """Finish, draw some more, or go back for a better proposal."""
+    assert state.audit is not None
+    tally = state.measure
+    error, doubts = verdict(tally, state.audit)
+    if error <= run.tol and not doubts:
+        return replace(state, stage="done")
+    growth = (tally.error / (AIM * run.tol)) ** 2
+    is_lumpy = tally.tail_error > tally.sampling_error or error > 1.3 * tally.error
+    if (doubts or is_lumpy or growth > LONGEST_EXTENSION) and _may_retry(run, state):
+        heavy = tally.kept[np.argsort(-tally.kept.log_w)[:OUTLIER_CLIMBS]]
+        state = replace(
+            state, pilot=tally, pool=state.pool + tally.kept.thinned(4000, run.rng).counted()
+        )
+        return _retry(run, state, heavy, state.walkers)
+    if doubts or any(caveat.blocks_trust for caveat in state.caveats):
+        return replace(state, stage="done", gave_up=True)
+    planned = int(tally.n * np.clip(growth, 1.3, LONGEST_EXTENSION))
+    return replace(state, stage="measure", planned=planned)
+
+
+def _may_retry(run: Context, state: State) -> bool:
+    assert state.sampler is not None
+    affordable = run.target.calls_left > 2 * min(
+        state.planned * state.sampler.cost, run.target.n_calls
+    )
+    return state.retries < MOST_RETRIES and affordable
+
+
+def _retry(run: Context, state: State, strays: Cloud, walkers: Cloud) -> State:
+    """Teach the next fit about the places that the last one missed."""
+    assert state.sampler is not None
+    state = climb_outliers(run, state, strays[np.argsort(-strays.log_w)[:OUTLIER_CLIMBS]])
+    share = np.clip(len(strays) / run.sizes.witnesses, 0.05, 0.5)
+    size = min(run.sizes.witnesses, run.target.calls_left // 100 + 1)
+    start = strays.weighted(0.0).resampled(size, run.rng)
+    chains = Chains(run.space, state.sampler.proposal, run.target, start, run.rng)
+    step = state.step
+    for _ in range(run.sizes.witness_steps):
+        step = adapted(step, chains.wander(step, drift=False))
+    total = np.exp(state.pool.log_w).sum()
+    lesson = chains.cloud.weighted(min(0.0, np.log(share * total / size)))
+    return replace(
+        state,
+        stage="fit",
+        pool=state.pool + lesson,
+        walkers=walkers.weighted(0.0) + state.walkers[len(walkers) :],
+        retries=state.retries + 1,
+        fits=min(state.fits + 1, MOST_FITS - 2),
+        variances=(),
+    )

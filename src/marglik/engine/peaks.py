@@ -1,0 +1,174 @@
+"""The local maxima found so far, each with its Laplace approximation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from marglik.arrays import Bools, Floats
+from marglik.engine.charts import bounded_chart, tangent_in_chart, tangent_in_latent, to_chart
+from marglik.engine.climbing import Climbers
+from marglik.engine.cloud import LOG_2PI, Cloud
+from marglik.engine.contract import Target
+from marglik.engine.gaussians import Gaussians
+from marglik.engine.proposal import Piece, reach_of
+from marglik.engine.weights import log_sum
+from marglik.priors.space import Space
+
+FIRST_WIDTH = 0.3  # of a climber's basis, in prior standard deviations
+CALIBRATION_STEP = 1.5  # widths matched here give the right mass for a cusp as for a Gaussian
+MOST_PEAKS = 256
+PEAK_FLOATS = 4_000_000
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """In latent space, most massive first. A climb that did not converge still marks its place."""
+
+    z: Floats
+    log_p: Floats
+    roots: Floats
+    converged: Bools
+
+    @classmethod
+    def none(cls, ndim: int) -> "Peaks":
+        return cls(np.empty((0, ndim)), np.empty(0), np.empty((0, ndim, ndim)), np.empty(0, bool))
+
+    def __len__(self) -> int:
+        return len(self.z)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Peaks":
+        return Peaks(*(values[rows] for values in vars(self).values()))
+
+    def __add__(self, other: "Peaks") -> "Peaks":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        both = Peaks(*map(np.concatenate, pairs))
+        most = min(MOST_PEAKS, PEAK_FLOATS // self.z.shape[1] ** 2 + 1)
+        return both[np.argsort(-both.log_masses, kind="stable")[:most]]
+
+    @property
+    def log_masses(self) -> Floats:
+        return self.log_p + np.linalg.slogdet(self.roots)[1] + 0.5 * self.z.shape[1] * LOG_2PI
+
+    @property
+    def log_z(self) -> float:
+        return float(log_sum(self.log_masses))
+
+    def in_chart(self, space: Space, chart: Bools) -> Gaussians:
+        """The Laplace approximations, weighted by their masses."""
+        centres, roots = tangent_in_chart(space, self.z, self.roots, chart)
+        return Gaussians.of(self.log_masses, centres, invertible(roots, centres))
+
+    def piece(self, space: Space) -> Piece:
+        """The same, taking uniform parameters as they are unless the peaks feel their edges."""
+        widths = np.linalg.norm(self.roots, axis=2)
+        interior = np.median(widths * np.maximum(1.0, np.abs(self.z)), axis=0) < 0.3
+        thin = np.linalg.cond(self.roots[0] / widths[0, :, None]) > 100
+        chart = bounded_chart(space) & (interior | thin) & (np.abs(self.z) < 6).all(axis=0)
+        return Piece(chart, (), self.in_chart(space, chart))
+
+
+def invertible(roots: Floats, centres: Floats) -> Floats:
+    """Replace the roots that rounding has made singular with the smallest that floats resolve."""
+    smallest = np.eye(roots.shape[1]) * (1e-10 * np.abs(centres) + 1e-100)[:, None, :]
+    return np.where(np.isfinite(np.linalg.slogdet(roots)[1])[:, None, None], roots, smallest)
+
+
+def climb(space: Space, target: Target, starts: Floats, known: Peaks, calls: int) -> Peaks:
+    """Climb from each start, in at most about `calls` calls, and return the peaks that are new."""
+    ndim, limit = space.ndim, target.n_calls + calls
+    bases = np.tile(FIRST_WIDTH * np.eye(ndim), (len(starts), 1, 1))
+    if len(known) and known.converged[0]:
+        bases[:] = known.roots[0]  # peaks of one posterior tend to share a shape
+    # A likelihood is most often simple in its own parameters, but their edges hamper a climber.
+    bounded, found = bounded_chart(space), Peaks.none(ndim)
+    charts = [bounded, np.zeros(ndim, bool)] if bounded.any() else [bounded]
+    for chart in charts:
+        y, bases = tangent_in_chart(space, starts, bases, chart)
+        climbers = Climbers(space, target, chart, y, invertible(bases, y))
+        arrival = _Arrival(known + found, space, chart)
+        iterations = (30 + 2 * min(ndim, 25)) // len(charts)
+        arrived = climbers.run(iterations, arrival, limit - target.n_calls)
+        ended = np.flatnonzero(~arrived & (climbers.converged | (chart is charts[-1])))
+        found += _as_peaks(climbers, _distinct(climbers, ended, arrival), limit)
+        going = ~arrived & ~climbers.converged
+        starts, bases = tangent_in_latent(space, climbers.y[going], climbers.bases[going], chart)
+        usable = np.isfinite(starts).all(axis=1)
+        starts, bases = starts[usable], bases[usable]
+        bases[~np.isfinite(bases).all(axis=(1, 2))] = 0.1 * FIRST_WIDTH * np.eye(ndim)
+        if not len(starts):
+            break
+    return found
+
+
+class _Arrival:
+    """Tells which points lie on the slopes of a known peak, where its quadratic describes them."""
+
+    def __init__(self, peaks: Peaks, space: Space, chart: Bools) -> None:
+        self.log_p = peaks.log_p[:, None]
+        self.gaussians = peaks.in_chart(space, chart) if len(peaks) else None
+
+    def __call__(self, y: Floats, heights: Floats) -> Bools:
+        if self.gaussians is None:
+            return np.zeros(len(y), bool)
+        drops = self.gaussians.squared_distances(y) / 2
+        return _on_slope(drops, self.log_p - heights, y.shape[1]).any(axis=0)
+
+
+def _on_slope(predicted: Floats, actual: Floats, ndim: int) -> Bools:
+    return (predicted < 2 + ndim / 2) & (np.abs(actual - predicted) < 0.1 + 0.35 * predicted)
+
+
+def _distinct(climbers: Climbers, rows: np.ndarray, arrival: _Arrival) -> list[int]:
+    rows = rows[np.isfinite(climbers.heights[rows]) & ~arrival(climbers.y, climbers.heights)[rows]]
+    rows, kept = rows[np.argsort(-climbers.heights[rows])], []
+    while len(rows):
+        top, rows = rows[0], rows[1:]
+        kept.append(top)
+        basis = invertible(climbers.bases[top, None], climbers.y[top, None])[0]
+        drops = (np.linalg.solve(basis, (climbers.y[rows] - climbers.y[top]).T) ** 2).sum(
+            axis=0
+        ) / 2
+        actual = climbers.heights[top] - climbers.heights[rows]
+        rows = rows[~_on_slope(drops, actual, len(basis)) & (drops > 0.5)]
+    return kept
+
+
+def _as_peaks(climbers: Climbers, rows: list[int], limit: int) -> Peaks:
+    """Match each width to the fall over a typical distance, and return to latent space."""
+    space, y, bases = climbers.space, climbers.y[rows], climbers.bases[rows]
+    heights, unsure = climbers.heights[rows], np.arange(len(rows))
+    for _ in range(3):
+        if not len(unsure) or climbers.target.n_calls + 2 * y[unsure].size > limit:
+            break
+        offsets = CALIBRATION_STEP * bases[unsure].swapaxes(1, 2)
+        sides = np.array([y[unsure, None] + offsets, y[unsure, None] - offsets])
+        falls = heights[unsure, None] - climbers.height_at(sides)
+        stretch = np.clip(CALIBRATION_STEP / np.sqrt(2 * np.maximum(falls, 1e-9)), 0.7, 4).mean(
+            axis=0
+        )
+        longest = np.linalg.norm(bases[unsure] / climbers.unit[:, None], axis=1)
+        stretch = np.minimum(stretch, np.maximum(1.0, 1.5 / longest))
+        bases[unsure] *= stretch[:, None, :]
+        unsure = unsure[stretch.max(axis=1) > 1.5]
+    if not len(rows):
+        return Peaks.none(space.ndim)
+    z, roots = tangent_in_latent(space, y, bases, climbers.chart)
+    usable = np.isfinite(z).all(axis=1) & np.isfinite(roots).all(axis=(1, 2))
+    return Peaks(z, heights, invertible(roots, z), climbers.converged[rows])[usable]
+
+
+def has_pedestal(space: Space, target: Target, peaks: Peaks, rng: np.random.Generator) -> bool:
+    """Does the mass along rays from the first peak rise again, as from a broad base under it?"""
+    rays, ratio, rise = 8, 1.5, 1.0
+    piece = peaks[:1].piece(space)
+    narrowest = np.linalg.svd(peaks.roots[0], compute_uv=False)[-1]
+    radii = ratio ** np.arange(1, min(60, 2 + np.log(1 / max(narrowest, 1e-30)) / np.log(ratio)))
+    white = rng.standard_normal((rays, 1, space.ndim)) * radii[:, None]
+    white = white.reshape(-1, space.ndim)
+    z = piece.from_base(space, piece.gaussians.colour(white, np.zeros(len(white), int)))
+    z[(np.abs(z) > reach_of(peaks.z)).any(axis=1)] = np.nan
+    cloud = Cloud.evaluate(z, target)
+    density = cloud.log_p - to_chart(space, cloud.z, piece.chart)[1]
+    masses = density.reshape(rays, -1) + space.ndim * np.log(radii)
+    rises = masses - np.minimum.accumulate(masses, axis=1) > rise
+    return bool((rises & (masses > masses[:, :1] - 25)).any())

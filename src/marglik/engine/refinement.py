@@ -1,0 +1,173 @@
+"""The stages that improve the sampler by rounds: a pilot tries it, then it is refitted."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from marglik.engine.chains import Chains
+from marglik.engine.cloud import Cloud
+from marglik.engine.contract import BudgetSpent
+from marglik.engine.fitting import fit_pieces
+from marglik.engine.peaks import Peaks, climb
+from marglik.engine.proposal import Piece, Proposal, reach_of
+from marglik.engine.sampler import Sampler
+from marglik.engine.search import uncovered
+from marglik.engine.state import Context, State
+from marglik.engine.tally import Tally
+from marglik.engine.weights import effective_size, log_sum
+
+AIM = 0.85  # of tol: a pilot's variance is itself uncertain
+MOST_FITS = 12
+MOST_DOUBLINGS = 5
+PROGRESS = 0.75  # a round that keeps more of the variance than this has stalled
+POOR_EFFICIENCY = 0.02  # below it, chains teach the fit more than draws do
+ANNEALING_VARIANCE = 60.0  # above it, annealed draws are cheaper than plain ones
+OUTLIER_CLIMBS = 3
+FIRST_ANNEALING_MOVES = 24
+MOST_ANNEALING_MOVES = 5000
+ANNEALING_PILOT = 250
+ANNEALED_LOG_VARIANCE = 1.2
+
+
+def draws_needed(run: Context, pilot: Tally, cost: int = 1) -> float:
+    smallest = max(run.sizes.smallest_measure // cost, min(300 * (1 + pilot.variance), 1e5))
+    return max(pilot.variance / (AIM * run.tol) ** 2, smallest)
+
+
+def _round_size(run: Context, state: State) -> int:
+    doublings = min(max(state.fits - 1, 0), MOST_DOUBLINGS)
+    return max(run.sizes.pilot, 20 * run.space.ndim) * 2**doublings
+
+
+def pilot(run: Context, state: State) -> State:
+    """Try the proposal, and decide whether a better one would repay its cost."""
+    assert state.sampler is not None
+    size = min(_round_size(run, state), 40_000, run.target.calls_left // 4)
+    if size < 10:
+        raise BudgetSpent
+    draws = state.sampler.draw(run.space, run.target, size, run.rng)
+    tally = Tally.empty(run.space.ndim).adding(draws, run.rng)
+    variances = (*state.variances, tally.variance)
+    state = _pooled(run, replace(state, pilot=tally, variances=variances))
+
+    cheap = draws_needed(run, tally) <= max(6 * size, run.sizes.smallest_measure)
+    steady = (
+        tally.tail_error < max(tally.sampling_error, run.tol) and tally.effective_size > size / 30
+    )
+    stalled = len(variances) > 3 and min(variances[-2:]) > PROGRESS * min(variances[:-2])
+    stalled &= tally.effective_size > 20  # until then the variance only reflects the pilot's size
+    spent = state.fits >= MOST_FITS or run.target.calls_left < 4 * size
+    if cheap and steady:
+        return replace(state, stage="audit")
+    if not (stalled or spent or (len(variances) > 4 and tally.effective_size <= 20)):
+        return replace(state, stage="fit")
+    return replace(state, stage="anneal" if tally.variance > ANNEALING_VARIANCE else "audit")
+
+
+def _pooled(run: Context, state: State) -> State:
+    """Add the pilot's draws to the pool, which counts for less if they found more mass."""
+    tally, pool = state.pilot, state.pool
+    if not tally.n_allowed:
+        return state
+    # Truncating the weights (Ionides 2008) keeps one draw from deciding the fit.
+    ceiling = tally.log_z + 0.5 * np.log(tally.n)
+    draws = tally.kept.weighted(np.minimum(tally.kept.log_w, ceiling)).counted()
+    if tally.effective_size > 20:
+        pool = pool.weighted(pool.log_w + np.log(0.7) - max(0, tally.log_z - state.pool_log_z))
+    pool = (pool.allowed() + draws).thinned(_pool_size(run, state), run.rng)
+    return replace(state, pool=pool, pool_log_z=max(tally.log_z, state.pool_log_z - 1))
+
+
+def _pool_size(run: Context, state: State) -> int:
+    return min(max(2500, _round_size(run, state)) + 60 * run.space.ndim, 16_000)
+
+
+def fit(run: Context, state: State) -> State:
+    space, tally = run.space, state.pilot
+    if tally.n_allowed:
+        outliers = tally.kept[np.argsort(-tally.kept.log_w)[:OUTLIER_CLIMBS]]
+        state = climb_outliers(run, state, outliers[outliers.log_w > tally.log_z + np.log(100)])
+    if tally.n and tally.effective_size < POOR_EFFICIENCY * tally.n:
+        state = _walked(run, state)
+    seeds = list(state.seeds)
+    missed = _missed_peaks(run, state, seeds)
+    if len(missed) and tally.n:
+        seeds.append(missed.piece(space).scaled(-np.logaddexp(state.pool_log_z, missed.log_z)))
+    pieces = fit_pieces(space, state.pool, seeds, state.fits > 1, run.rng)
+    plain = Proposal.of(pieces[:1], np.empty(0)).pieces
+
+    missed = _missed_peaks(run, state, pieces)
+    if len(missed):
+        # Small modes get more than their share of draws, so that the next fit can learn them.
+        log_shares = np.minimum(missed.log_masses - state.pool_log_z, 0.0)
+        log_shares = 0.7 * np.maximum(log_shares, np.log(1e-4))
+        log_shares -= max(0.0, float(log_sum(log_shares)) - np.log(0.3 if tally.n else 1.0))
+        pieces.append(missed.piece(space).scaled(log_shares - missed.log_masses))
+    proposal = Proposal.of(pieces, reach_of(np.vstack([state.pool.z, missed.z, state.walkers.z])))
+    return replace(
+        state, stage="pilot", seeds=plain, sampler=Sampler(proposal), fits=state.fits + 1
+    )
+
+
+def _missed_peaks(run: Context, state: State, pieces: list[Piece]) -> Peaks:
+    # A Laplace mass is only a guess, and a worse one in more dimensions.
+    floor = state.pool_log_z - 8 - run.space.ndim / 4
+    peaks = state.peaks[state.peaks.log_masses > floor]
+    return peaks[uncovered(run.space, peaks, pieces, state.pool_log_z)]
+
+
+def climb_outliers(run: Context, state: State, outliers: Cloud) -> State:
+    """A huge weight may be the edge of a mode that the scouts missed."""
+    if not len(outliers) or run.space.ndim > 40:
+        return state
+    found = climb(run.space, run.target, outliers.z, state.peaks, run.target.calls_left // 8)
+    return replace(state, peaks=state.peaks + found)
+
+
+def _walked(run: Context, state: State) -> State:
+    """Replace the pool with the states of Markov chains, for when draws have collapsed."""
+    assert state.sampler is not None
+    space, size = run.space, run.sizes.particles + 5 * run.space.ndim
+    fresh = size // 4 if len(state.walkers) else size
+    start = state.walkers.resampled(size - fresh, run.rng) if fresh < size else state.walkers
+    if len(state.pool):
+        start += state.pool.resampled(fresh, run.rng)
+    if not len(start):
+        start = Cloud.evaluate(state.peaks.z[:1], run.target).resampled(size, run.rng)
+    start = Cloud.evaluate(start.z, run.target).allowed() if run.start else start
+    chains, step = Chains(space, state.sampler.proposal, run.target, start, run.rng), state.step
+    looks = 2 + min(2 * state.fits, _pool_size(run, state) // size - 1)
+    moves = max(2, min(10 + space.ndim // 4, run.target.calls_left // (4 * looks * size)))
+    pool = Cloud.empty(space.ndim)
+    for look in range(looks):
+        step, _, memory = chains.mix(step, 0.4, moves)
+        if look:
+            pool += chains.cloud.weighted(np.log(max((1 - memory) / (1 + memory), 1 / (looks - 1))))
+    return replace(state, walkers=chains.cloud, pool=pool, step=step)
+
+
+def anneal(run: Context, state: State) -> State:
+    """Where no proposal fits, lengthen an annealing path from it until the weights are even."""
+    assert state.sampler is not None
+    moves = FIRST_ANNEALING_MOVES
+    if len(state.sampler.steps):
+        wanted = _log_variance(state.pilot) / ANNEALED_LOG_VARIANCE
+        moves = int(len(state.sampler.steps) * np.clip(1.2 * wanted, 1.5, 8))
+    most = min(MOST_ANNEALING_MOVES, run.target.calls_left // (6 * ANNEALING_PILOT))
+    if most <= max(len(state.sampler.steps), 4):
+        return replace(state, stage="audit")
+    sampler, draws = state.sampler.tuned(
+        run.space, run.target, ANNEALING_PILOT, min(moves, most), run.rng
+    )
+    tally = Tally.empty(run.space.ndim).adding(draws, run.rng)
+    even = _log_variance(tally) < 1.5 * ANNEALED_LOG_VARIANCE
+    even |= effective_size(tally.kept.log_w) > 0.3 * tally.n_allowed
+    return replace(state, stage="audit" if even else "anneal", sampler=sampler, pilot=tally)
+
+
+def _log_variance(tally: Tally) -> float:
+    """Judged from the upper half, since chains that end badly cost little."""
+    if tally.n_allowed < 10:
+        return np.inf
+    middle, upper = np.quantile(tally.kept.log_w, [0.5, 0.95])
+    return float(((upper - middle) / 1.645) ** 2)

@@ -1,0 +1,151 @@
+"""Look for the peaks that tempering loses: choose promising starts, and climb from them."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from marglik.arrays import Floats, Ints
+from marglik.engine.charts import bounded_chart, from_chart, to_chart
+from marglik.engine.cloud import Cloud, squared_norm
+from marglik.engine.contract import Target
+from marglik.engine.peaks import Peaks, climb
+from marglik.engine.proposal import reach_of
+from marglik.priors.space import Space
+
+SWEEP_FLOATS = 300_000
+MOST_COMPARED = 1000  # points whose pairwise distances are taken
+MOST_MODELLED = 32  # peaks that predict the likelihood elsewhere
+CANDIDATES_PER_CLIMB = 4
+VALLEY_PROBES = np.array([0.15, 0.5])
+
+
+def scout(
+    space: Space,
+    target: Target,
+    peaks: Peaks,
+    seen: Cloud,
+    climbs: int,
+    rng: np.random.Generator,
+) -> Peaks:
+    """New peaks, climbed from those points of `seen` that the known peaks explain least."""
+    seen, wanted = seen.allowed(), CANDIDATES_PER_CLIMB * climbs
+    if not len(seen):
+        return Peaks.none(space.ndim)
+    rankings = [_isolated(seen, rng)[:wanted]]
+    if len(peaks):
+        rankings.append(_surprising(space, peaks, seen)[:wanted])
+    by_rank = np.concatenate(rankings)[
+        np.concatenate([np.arange(len(r)) for r in rankings]).argsort()
+    ]
+    candidates = seen[by_rank[np.sort(np.unique(by_rank, return_index=True)[1])]]
+    if len(peaks):
+        apart = _across_valley(space, target, peaks, candidates)
+        count = np.clip(apart.sum(), climbs, 3 * climbs)
+        candidates = candidates[np.argsort(~apart, kind="stable")[:count]]
+    else:
+        candidates = candidates[:climbs]
+    return climb(space, target, candidates.z, peaks, target.calls_left // 4)
+
+
+def sweep(
+    space: Space,
+    target: Target,
+    peaks: Peaks,
+    walkers: Cloud,
+    size: int,
+    kept: int,
+    rng: np.random.Generator,
+) -> Cloud:
+    """Evaluate scattered points, keeping the most surprising of each batch and a few others.
+
+    They come from the prior, from tempered Laplace approximations, and from altering good points.
+    """
+    parents = walkers.z if len(walkers) else peaks.z
+    found, rows = Cloud.empty(space.ndim), max(1000, SWEEP_FLOATS // space.ndim)
+    for start in range(0, size, rows):
+        third = min(rows, size - start) // 3
+        z = np.vstack(
+            [
+                rng.standard_normal((third, space.ndim)),
+                _tempered_laplace(peaks, third, rng),
+                _mutants(parents, third, rng),
+            ]
+        )
+        z[(np.abs(z) > reach_of(np.vstack([peaks.z, parents]))).any(axis=1)] = np.nan
+        found += Cloud.evaluate(z, target).allowed()
+        if len(found) > kept + MOST_COMPARED:
+            best = found[_surprising(space, peaks, found)[:kept]]
+            found = best + found.subset(MOST_COMPARED, rng)
+    return found
+
+
+def _tempered_laplace(peaks: Peaks, size: int, rng: np.random.Generator) -> Floats:
+    z = rng.standard_normal((size, peaks.z.shape[1]))
+    for k, rows in enumerate(np.array_split(np.arange(size), min(len(peaks), MOST_MODELLED))):
+        axes, widths, _ = np.linalg.svd(peaks.roots[k])
+        curvature = np.maximum(np.maximum(widths, 1e-50) ** -2 - 1, 1e-3)
+        # Broad settings search more ground, so they get more of the draws.
+        beta = (0.3 / max(curvature.max(), 1.0)) ** np.sqrt(rng.random((len(rows), 1)))
+        precision = 1 + beta * curvature
+        centre = beta * (1 + curvature) * (peaks.z[k] @ axes) / precision
+        z[rows] = (centre + z[rows] / np.sqrt(precision)) @ axes.T
+    return z
+
+
+def _mutants(parents: Floats, size: int, rng: np.random.Generator) -> Floats:
+    """Parents with a few coordinates redrawn, reflected, or taken from another parent."""
+    z, donors = parents[rng.integers(len(parents), size=(2, size))]
+    chosen = rng.random(z.shape) < rng.random((size, 1)) ** 3
+    chosen[np.arange(size), rng.integers(z.shape[1], size=size)] = True
+    kind = rng.random((size, 1))
+    crossed = (kind > 0.8) & (len(parents) > 1)
+    fresh = np.where(kind < 0.2, -z, np.where(crossed, donors, rng.standard_normal(z.shape)))
+    return np.where(chosen, fresh, z)
+
+
+def _isolated(cloud: Cloud, rng: np.random.Generator) -> Ints:
+    """Rows, the farthest from any better point first (nearest-better clustering, Preuss 2010)."""
+    rows = rng.permutation(len(cloud))[:MOST_COMPARED]
+    rows = rows[np.argsort(-cloud.log_p[rows])[: 1 + len(rows) // 2]]
+    distances = cdist(cloud.z[rows], cloud.z[rows], "sqeuclidean")
+    distances[np.triu_indices(len(rows))] = np.inf
+    return rows[np.argsort(-distances.min(axis=1))]
+
+
+def _predicted(space: Space, peaks: Peaks, z: Floats) -> Floats:
+    """(peaks, n): the log likelihood that each peak's quadratic predicts."""
+    chart = bounded_chart(space)
+    gaussians = peaks.in_chart(space, chart)
+    y = to_chart(space, z, chart)[0]
+    slopes = np.exp(-space.to_chart(peaks.z, chart)[1])
+    # The peak's curvature includes the prior's, which is taken out again to first order.
+    prior = [
+        squared_norm(centre + (y - mean) * slope)
+        for centre, mean, slope in zip(peaks.z, gaussians.means, slopes, strict=True)
+    ]
+    return peaks.log_p[:, None] + 0.5 * (np.array(prior) - gaussians.squared_distances(y))
+
+
+def _surprising(space: Space, peaks: Peaks, cloud: Cloud) -> Ints:
+    """Rows, those whose likelihood most exceeds the prediction first.
+
+    The excess is compared among points of like prediction, since far out the quadratics all fail.
+    """
+    predicted = np.nan_to_num(_predicted(space, peaks[:MOST_MODELLED], cloud.z).max(axis=0))
+    bands = np.array_split(np.argsort(-predicted), min(20, 1 + len(cloud) // 50))
+    scores = np.empty(len(cloud))
+    for band in bands:
+        excess = cloud.log_l[band] - predicted[band]
+        excess -= np.median(excess)
+        scores[band] = excess / (0.1 + np.median(np.abs(excess)))
+    return np.argsort(-scores)
+
+
+def _across_valley(space: Space, target: Target, peaks: Peaks, cloud: Cloud) -> np.ndarray:
+    """Does the density dip on the way from each point to its nearest peak? (Ursem 1999)"""
+    chart = bounded_chart(space)
+    gaussians, y = peaks.in_chart(space, chart), to_chart(space, cloud.z, chart)[0]
+    nearest = gaussians.squared_distances(y).argmin(axis=0)
+    probes = y + VALLEY_PROBES[:, None, None] * (gaussians.means[nearest] - y)
+    between = Cloud.evaluate(from_chart(space, probes.reshape(-1, space.ndim), chart), target)
+    lowest = between.log_p.reshape(len(VALLEY_PROBES), -1).min(axis=0)
+    return (lowest < cloud.log_p - 0.01) | (cloud.log_p > peaks.log_p[nearest])

@@ -1,0 +1,181 @@
+"""The stages that find the posterior: survey the prior, climb, temper and scout."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from marglik.engine import caveats, tempering
+from marglik.engine.cloud import Cloud
+from marglik.engine.contract import BudgetSpent
+from marglik.engine.peaks import Peaks, climb, has_pedestal
+from marglik.engine.proposal import Piece, Proposal, reach_of
+from marglik.engine.sampler import Sampler
+from marglik.engine.scouting import CANDIDATES_PER_CLIMB, scout, sweep
+from marglik.engine.state import Context, Start, State
+from marglik.engine.tally import Tally, kept_size
+from marglik.engine.weights import effective_size, log_sum
+from marglik.errors import ModelError
+from marglik.priors.space import Space
+
+FEWEST_ALLOWED = 30
+SURVEY_FLOATS = 2_000_000
+LAPLACE_TRIAL = 300
+LAPLACE_EFFICIENCY = 0.15
+MOST_TEMPERED_DIMENSIONS = 30  # beyond it, a lone peak is refined directly however poor its shape
+CALLS_PER_PARTICLE = 60  # a guess at what tempering costs, for fitting it into a budget
+FEWEST_PARTICLES = 100
+TRAIL_PER_STEP = 300
+LONGEST_TRAIL = 5000
+NEGLIGIBLE_MASS = 2e-3
+
+
+def survey(run: Context, state: State) -> State:
+    """Draw from the prior until enough points are allowed."""
+    ndim, tally = run.space.ndim, state.survey
+    size = min(max(run.sizes.survey, tally.n), SURVEY_FLOATS // ndim, run.target.calls_left // 6)
+    size = min(size, run.sizes.longest_survey - tally.n)
+    draws = Cloud.evaluate(run.rng.standard_normal((max(size, 1), ndim)), run.target)
+    tally = tally.adding(draws.weighted(draws.log_l), run.rng)
+    exhausted = tally.n >= run.sizes.longest_survey or run.target.calls_left < 12
+    if tally.n_allowed < min(FEWEST_ALLOWED, tally.n) and not exhausted:
+        return replace(state, survey=tally)
+    if not tally.n_allowed:
+        raise ModelError(
+            f"The likelihood was -inf at all {tally.n:,} points tried from the prior (values of "
+            "-1e30 or less count as -inf). Check it, or narrow the prior to where it is allowed."
+        )
+    return replace(state, stage="climb", survey=tally, trail=_surveyed(tally))
+
+
+def adopt(run: Context, state: State) -> State:
+    """Take the user's draws as the first sample of the posterior."""
+    assert run.start is not None
+    given = given_cloud(run.start).thinned(kept_size(run.space.ndim), run.rng)
+    walkers = Cloud.evaluate(given.resampled(run.sizes.witnesses, run.rng).z, run.target).allowed()
+    if not len(walkers):
+        raise ModelError("The likelihood is -inf at the draws, so they are not from this model.")
+    distinct = len(np.unique(given.z.sum(axis=1))) / len(given)
+    pool, seed = given.counted(distinct / 2), tempering.prior_piece(run.space.ndim)
+    return replace(state, stage="fit", walkers=walkers, pool=pool, seeds=(seed,))
+
+
+def given_cloud(start: Start) -> Cloud:
+    points, log_w = start.points, start.log_weights
+    zeros = np.zeros(len(points))
+    return Cloud(points, zeros, zeros if log_w is None else log_w).allowed()
+
+
+def first_climbs(run: Context, state: State) -> State:
+    """Climb from the survey. One plain peak needs no tempering."""
+    space, target, trail = run.space, run.target, state.trail
+    start = trail.z[[trail.log_p.argmax()]]
+    peaks = climb(space, target, start, state.peaks, target.calls_left // 2)
+    if len(peaks) and peaks.converged[0]:
+        climbs = run.sizes.climbs // (1 if space.ndim <= MOST_TEMPERED_DIMENSIONS else 2)
+        peaks += scout(space, target, peaks, trail, climbs, run.rng)
+    state = replace(state, peaks=peaks)
+    if _is_plain(run, peaks):
+        return replace(state, stage="scout")
+    return _begin_tempering(run, state)
+
+
+def _is_plain(run: Context, peaks: Peaks) -> bool:
+    space = run.space
+    if run.sizes.always_temper or space.is_discrete.any() or len(peaks) != 1:
+        return False
+    if not peaks.converged[0] or has_pedestal(space, run.target, peaks, run.rng):
+        return False
+    if space.ndim > MOST_TEMPERED_DIMENSIONS:
+        return True
+    sampler = Sampler(Proposal.of([peaks.piece(space)], reach_of(peaks.z)))
+    trial = sampler.draw(space, run.target, min(LAPLACE_TRIAL, run.target.calls_left // 4), run.rng)
+    return effective_size(trial.log_w) > LAPLACE_EFFICIENCY * len(trial)
+
+
+def _begin_tempering(run: Context, state: State) -> State:
+    if len(state.peaks) and run.target.calls_left < FEWEST_PARTICLES * CALLS_PER_PARTICLE / 2:
+        return _hand_over(run, replace(state, caveats=(caveats.search_cut_short(),)))
+    allowed_share = np.log(state.survey.n_allowed / state.survey.n)
+    begun = tempering.begin(_surveyed(state.survey), float(allowed_share))
+    return replace(state, stage="temper", tempering=begun)
+
+
+def _surveyed(tally: Tally) -> Cloud:
+    return tally.kept.weighted(0.0)
+
+
+def temper(run: Context, state: State) -> State:
+    assert state.tempering is not None
+    size = run.sizes.particles + 10 * run.space.ndim
+    size = min(size, max(FEWEST_PARTICLES, run.target.calls_left // CALLS_PER_PARTICLE))
+    if run.target.calls_left < 20 * size and len(state.peaks):
+        return _hand_over(run, replace(state, caveats=(caveats.search_cut_short(),)))
+    stepped = tempering.advance(state.tempering, run.space, run.target, size, run.rng)
+    particles = stepped.particles
+    trail = (state.trail + particles.subset(TRAIL_PER_STEP, run.rng)).subset(LONGEST_TRAIL, run.rng)
+    state = replace(state, tempering=stepped, trail=trail)
+    if stepped.beta < 1:
+        return state
+    return replace(
+        state,
+        stage="scout",
+        walkers=particles,
+        pool=particles.counted(1 - stepped.worst_memory / 1.5),
+        pool_log_z=stepped.log_z,
+        seeds=(stepped.piece,),
+        step=stepped.step,
+        dry_rounds=0,
+    )
+
+
+def scout_round(run: Context, state: State) -> State:
+    """Search until a round finds nothing that matters. Each find widens the next round."""
+    space, target, sizes, peaks = run.space, run.target, run.sizes, state.peaks
+    finds = state.scouting_rounds - state.dry_rounds
+    climbs = (
+        sizes.climbs * min(1 + finds, 4) // (1 if space.ndim <= MOST_TEMPERED_DIMENSIONS else 2)
+    )
+    if len(state.walkers) and not state.scouting_rounds:
+        best = state.walkers.z[[state.walkers.log_p.argmax()]]
+        peaks += climb(space, target, best, peaks, target.calls_left // 4)
+    seen = state.trail
+    size = min(sizes.sweep * 2 ** min(finds, 3), target.calls_left // 4)
+    if len(peaks) and size:
+        kept = CANDIDATES_PER_CLIMB * climbs
+        seen = sweep(space, target, peaks, state.walkers, size, kept, run.rng) + seen
+    if size or len(state.walkers):
+        peaks += scout(space, target, peaks, seen, climbs, run.rng)
+
+    found = peaks[~np.isin(peaks.log_p, state.peaks.log_p)]
+    found = found[uncovered(space, found, list(state.seeds), state.pool_log_z)]
+    gained = np.exp(found.log_z - np.logaddexp(peaks.log_z, state.pool_log_z))
+    dry = 0 if gained > NEGLIGIBLE_MASS else state.dry_rounds + 1
+    rounds = state.scouting_rounds + 1
+    state = replace(state, peaks=peaks, scouting_rounds=rounds, dry_rounds=dry, trail=seen[:0])
+    if not dry and state.tempering is None:
+        return _begin_tempering(run, state)
+    if dry < sizes.dry_rounds and rounds < sizes.scouting_rounds:
+        return state
+    if gained > max(run.tol, NEGLIGIBLE_MASS):
+        state = replace(state, caveats=(*state.caveats, caveats.modes_unsettled(len(peaks))))
+    return _hand_over(run, state)
+
+
+def uncovered(space: Space, peaks: Peaks, pieces: list[Piece], log_z: float) -> np.ndarray:
+    """Which peaks stand far above a proposal fitted to a posterior of mass exp(log_z)."""
+    if not pieces or not len(peaks):
+        return np.ones(len(peaks), bool)
+    log_q = log_sum(np.vstack([piece.log_terms(space, peaks.z) for piece in pieces]), axis=0)
+    return peaks.log_p - log_q - log_z > 2.5 + space.ndim / 5
+
+
+def _hand_over(run: Context, state: State) -> State:
+    """Go on to fit the particles or, where there are none, to try the peaks as they are."""
+    space = run.space
+    if len(state.pool):
+        return replace(state, stage="fit")
+    if not len(state.peaks):
+        raise BudgetSpent
+    piece = state.peaks.piece(space)
+    proposal = Proposal.of([piece], reach_of(state.peaks.z))
+    return replace(state, stage="pilot", seeds=proposal.pieces, sampler=Sampler(proposal))

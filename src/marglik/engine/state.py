@@ -1,0 +1,82 @@
+"""What one stage of a run hands to the next, and what every stage works with."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from marglik.arrays import Floats
+from marglik.engine.cloud import Cloud
+from marglik.engine.contract import Target
+from marglik.engine.effort import Sizes
+from marglik.engine.judge import Audit
+from marglik.engine.peaks import Peaks
+from marglik.engine.proposal import Piece
+from marglik.engine.sampler import Sampler
+from marglik.engine.tally import Tally
+from marglik.engine.tempering import Tempering
+from marglik.priors.space import Space
+from marglik.verdict import Caveat
+
+Stage = Literal[
+    "survey",
+    "adopt",
+    "climb",
+    "temper",
+    "scout",
+    "pilot",
+    "fit",
+    "anneal",
+    "audit",
+    "measure",
+    "done",
+]
+
+
+@dataclass(frozen=True)
+class Start:
+    """Posterior draws from elsewhere, as latents, to take the place of exploring."""
+
+    points: Floats
+    log_weights: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Context:
+    space: Space
+    target: Target
+    rng: np.random.Generator
+    tol: float
+    sizes: Sizes
+    start: Start | None
+
+
+@dataclass(frozen=True)
+class State:
+    stage: Stage
+    survey: Tally  # draws from the prior
+    peaks: Peaks
+    trail: Cloud  # points met while exploring, for the scouts to start from
+    walkers: Cloud  # Markov chains at the posterior
+    pool: Cloud  # what the proposal is fitted to; its weights count independent points
+    pilot: Tally  # the last trial of the sampler, which never enters the answer
+    measure: Tally
+    tempering: Tempering | None = None
+    seeds: tuple[Piece, ...] = ()  # where the next fit starts from
+    sampler: Sampler | None = None
+    audit: Audit | None = None
+    pool_log_z: float = -np.inf
+    variances: tuple[float, ...] = ()  # of the weights, in each pilot since the last discovery
+    scouting_rounds: int = 0
+    dry_rounds: int = 0
+    fits: int = 0
+    retries: int = 0
+    step: float = 0.5
+    planned: int = 0  # draws that the measurement is to reach
+    caveats: tuple[Caveat, ...] = ()
+    gave_up: bool = False
+
+    @classmethod
+    def blank(cls, stage: Stage, ndim: int) -> "State":
+        cloud, tally = Cloud.empty(ndim), Tally.empty(ndim)
+        return cls(stage, tally, Peaks.none(ndim), cloud, cloud, cloud, tally, tally)
