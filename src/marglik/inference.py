@@ -1,79 +1,235 @@
 """`evidence` and `compare`: join a model, an engine and the runtime."""
 
+import copy
+import hashlib
+import os
+import re
+import time
 import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import numpy as np
+from marglik.arrays import Seed
+from marglik.engine.contract import Effort, Engine
+from marglik.errors import (
+    CheckpointError,
+    InputError,
+    MarglikError,
+    ModelError,
+    UntrustedResultWarning,
+)
+from marglik.model import Model
+from marglik.results.build import exact_result, result_from_estimate
+from marglik.results.comparison import Comparison, check_model_prior, check_same_data
+from marglik.results.result import Result
+from marglik.runtime.backends import open_workers
+from marglik.runtime.checkpoint import Record, open_checkpoint
+from marglik.runtime.driver import EngineFactory, drive, max_calls_for
+from marglik.runtime.options import Options, generator, seed_and_entropy
+from marglik.runtime.origin import note_origin
+from marglik.runtime.prior_mass import prior_mass
+from marglik.runtime.progress import Progress
+from marglik.runtime.threads import one_thread
+from marglik.verdict import Caveat
 
-from marglik.engine.contract import BudgetSpent
-from marglik.errors import UntrustedResultWarning
-
-
-class _Target:
-    def __init__(self, model: Any, max_calls: int) -> None:
-        self.model, self.max_calls, self.n_calls = model, max_calls, 0
-
-    @property
-    def calls_left(self) -> int:
-        return self.max_calls - self.n_calls
-
-    def __call__(self, points: Any) -> Any:
-        if len(points) > self.calls_left:
-            raise BudgetSpent
-        self.n_calls += len(points)
-        parts = [self.model.evaluate(points[i : i + 512]) for i in range(0, len(points), 512)]
-        return np.concatenate([np.empty(0), *parts])
-
-    def map(self, function: Any, tasks: Any) -> list[Any]:
-        if self.calls_left <= 0:
-            raise BudgetSpent
-        done = [function(self.model, task) for task in tasks]
-        self.n_calls += sum(calls for _, calls in done)
-        return [outcome for outcome, _ in done]
+OTHER_SEED = Caveat(
+    "seed_from_checkpoint",
+    "The run resumed from a checkpoint that was begun with another seed, and kept that seed.",
+    "For an independent run, give another checkpoint path.",
+    blocks_trust=False,
+)
 
 
 def evidence(
-    model: Any, *, tol: float = 0.01, rng: Any = None, effort: Any = "normal",
-    max_calls: int | None = None, **later: Any,
-) -> Any:
-    from marglik.priors.joint import JointPrior
-    from marglik.results.build import exact_result, result_from_estimate
+    model: Model,
+    *,
+    tol: float = 0.01,
+    rng: Seed = None,
+    effort: Effort = "normal",
+    max_calls: int | None = None,
+    max_time: float | None = None,
+    workers: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+    callback: Callable[[Progress], Any] | None = None,
+    batch_size: int | None = None,
+) -> Result:
+    """Compute a model's log evidence, with its error and a verdict on whether to trust it.
 
-    generator = np.random.default_rng(rng)
-    plain = isinstance(model.space, JointPrior)
-    if model.exact_log_z is not None or (plain and model.space.ndim == 0):
-        return exact_result(model, generator)
-    engine: Any
-    if plain:
-        from marglik.engine.importance import ImportanceEngine
+    Args:
+        model: a prior and a likelihood.
+        tol: the target standard error of log Z, in nats. Halving it takes up to four times the calls.
+        rng: a seed or a NumPy Generator. With None, `result.seed` repeats the run.
+        effort: how hard to search for modes: "quick", "normal" or "thorough".
+        max_calls: the most likelihood calls to make; 10 million by default.
+        max_time: the most seconds to run for. A run that it cuts short cannot be repeated exactly.
+        workers: a number of local processes (-1 for one a core), a `concurrent.futures.Executor`
+            or a Dask `Client`. The result does not depend on it.
+        checkpoint: a file in which to keep the run's progress. If it exists, the run resumes.
+        progress: whether to show progress on stderr; by default, on a terminal, in a notebook and
+            in a batch job. Elsewhere it goes to the logger "marglik".
+        callback: called after each stage with an object that has `name`, `stage`, `n_calls`,
+            `log_z`, `log_z_error`, `elapsed` and `time_left`. Returning True stops the run.
+        batch_size: give a vectorized likelihood exactly this many points at every call.
 
-        engine = ImportanceEngine(model.space, tol, effort)
-    else:
-        from marglik.atoms.engines import engine_for
-
-        engine = engine_for(model, tol, effort)
-    target, state, reason = _Target(model, max_calls or 10_000_000), engine.start(), "tol"
-    try:
-        while not engine.finished(state):
-            state = engine.step(state, target, generator)
-    except BudgetSpent:
-        reason = "max_calls"
-    result = result_from_estimate(
-        model, engine.conclude(state), n_calls=target.n_calls, stop_reason=reason,
-        seed=rng if isinstance(rng, int) else None, settings={"tol": tol, "effort": str(effort)},
+    Warns:
+        UntrustedResultWarning: if the result's error bar should not be believed.
+    """
+    options = Options(
+        tol, rng, effort, max_calls, max_time, workers, checkpoint, progress, callback, batch_size
     )
-    if not result.trusted:
-        warnings.warn(" ".join(map(str, result.warnings)), UntrustedResultWarning, stacklevel=2)
+    result = run_model(model, options)
+    warn_if_untrusted(result)
     return result
 
 
-def compare(models: Any, *, model_prior: Any = None, rng: Any = None, **keywords: Any) -> Any:
-    from marglik.model import Model
-    from marglik.results.comparison import Comparison
+def compare(
+    models: Mapping[str, Model | Result] | Iterable[Model | Result],
+    *,
+    model_prior: Any = None,
+    tol: float = 0.01,
+    rng: Seed = None,
+    effort: Effort = "normal",
+    max_calls: int | None = None,
+    max_time: float | None = None,
+    workers: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+    callback: Callable[[Progress], Any] | None = None,
+    batch_size: int | None = None,
+) -> Comparison:
+    """Rank models of the same data by their evidence.
 
-    seeds = np.random.default_rng(rng).spawn(len(models))
-    results = {
-        name: evidence(model, rng=seed, **keywords) if isinstance(model, Model) else model
-        for (name, model), seed in zip(models.items(), seeds, strict=True)
-    }
+    Args:
+        models: name -> a Model to run or a finished Result; or a list of them, each with its name.
+        model_prior: each model's prior weight, by name or in order; equal by default.
+        checkpoint: a folder, which gets one file for each model.
+
+    The other keywords are those of `evidence`, and the budgets apply to each model. A model's
+    random numbers follow from `rng` and its name, so adding a model leaves the others as they were.
+    """
+    options = Options(
+        tol, rng, effort, max_calls, max_time, workers, checkpoint, progress, callback, batch_size
+    )
+    entries = _by_name(models)
+    check_same_data(entries)
+    check_model_prior(model_prior, list(entries))
+    folder = None if checkpoint is None else Path(checkpoint).expanduser()
+    if folder is not None and folder.is_file():
+        raise CheckpointError(
+            f"{checkpoint} is a file, but a comparison keeps its checkpoints in a folder, one for "
+            "each model."
+        )
+    _, entropy = seed_and_entropy(rng)
+    results = {}
+    with open_workers(workers) as backend:
+        for name, entry in entries.items():
+            if isinstance(entry, Result):
+                results[name] = entry
+                continue
+            key = hashlib.sha256(ascii(name).encode()).hexdigest()[:8]
+            # The key keeps apart names that differ only in case or punctuation.
+            file = f"{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-')[:24] or 'model'}-{key}.ckpt"
+            own = replace(
+                options,
+                rng=None if rng is None else int(generator(entropy, int(key, 16)).integers(2**53)),
+                workers=backend,
+                checkpoint=None if folder is None else folder / file,
+            )
+            results[name] = _run_named(name, entry, own)
+            warn_if_untrusted(results[name])
     return Comparison(results, model_prior)
+
+
+def default_engine(model: Model, tol: float, effort: Effort) -> Engine[Any]:
+    if _has_atoms(model):
+        from marglik.atoms.engines import engine_for
+
+        return engine_for(model, tol, effort)
+    from marglik.engine.importance import ImportanceEngine
+
+    return ImportanceEngine(model.space, tol, effort)
+
+
+def run_model(
+    model: Model, options: Options, make_engine: EngineFactory = default_engine
+) -> Result:
+    """All that `evidence` does but warn, with the engine of the caller's choice."""
+    if not isinstance(model, Model):
+        hint = " To run several, use compare." if isinstance(model, Mapping | list | tuple) else ""
+        raise InputError(f"Expected a marglik.Model, not a {type(model).__name__}.{hint}")
+    seed, entropy = seed_and_entropy(options.rng)
+    if model.exact_log_z is not None or (not _has_atoms(model) and model.space.ndim == 0):
+        return exact_result(model, generator(entropy))
+    started = time.monotonic()
+    with one_thread(), open_checkpoint(options.checkpoint) as checkpoint:
+        saved = None if checkpoint is None else checkpoint.load()
+        record = saved or Record(seed, entropy, options.effort, options.tol)
+        caveats = [OTHER_SEED] if options.rng is not None and record.entropy != entropy else []
+        mass = prior_mass(model, options, record.entropy, default_engine)
+        engine = make_engine(model, mass.tol_left(options.tol), options.effort)
+        outcome = drive(model, engine, options, record, checkpoint, started)
+        return result_from_estimate(
+            model,
+            outcome.estimate,
+            n_calls=outcome.n_calls,
+            stop_reason=outcome.stop_reason,
+            seed=record.seed,
+            settings={
+                "tol": options.tol,
+                "effort": options.effort,
+                "max_calls": max_calls_for(engine, options),
+                "max_time": options.max_time,
+                "batch_size": options.batch_size,
+            },
+            extra_caveats=(*outcome.caveats, *mass.caveats, *caveats),
+            log_prior_mass=(mass.log_mass, mass.error),
+        )
+
+
+def warn_if_untrusted(result: Result) -> None:
+    """For a public function to call: the warning points at that function's caller."""
+    if not result.trusted:
+        reasons = " ".join(str(caveat) for caveat in result.warnings if caveat.blocks_trust)
+        message = f"The evidence for {result.name!r} is not trusted. {reasons}"
+        warnings.warn(message, UntrustedResultWarning, stacklevel=3)
+
+
+def _has_atoms(model: Model) -> bool:
+    return hasattr(model.space, "families")
+
+
+def _run_named(name: str, model: Model, options: Options) -> Result:
+    named = copy.copy(model)
+    named.name = name
+    try:
+        return run_model(named, options)
+    except MarglikError as error:
+        if isinstance(error, ModelError):
+            note_origin(error, otherwise=model.log_likelihood)
+        error.add_note(f"The model was {name!r}.")
+        raise
+
+
+def _by_name(models: Any) -> dict[str, Model | Result]:
+    if isinstance(models, Mapping):
+        pairs = list(models.items())
+    elif isinstance(models, Iterable) and not isinstance(models, str):
+        pairs = [(getattr(entry, "name", None), entry) for entry in models]
+    else:
+        raise InputError(f"compare takes a mapping from names to models, not {models!r}.")
+    if not pairs:
+        raise InputError("compare needs at least one model.")
+    entries: dict[str, Model | Result] = {}
+    for name, entry in pairs:
+        if not isinstance(entry, Model | Result):
+            raise InputError(f"compare takes models and results, not a {type(entry).__name__}.")
+        if not isinstance(name, str) or name in entries:
+            raise InputError(
+                f"Each model needs a name of its own, as text, and {name!r} is not one. Pass a "
+                "mapping such as {'line': line, 'curve': curve}."
+            )
+        entries[name] = entry
+    return entries

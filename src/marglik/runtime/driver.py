@@ -31,7 +31,9 @@ EngineFactory = Callable[["Model", float, Effort], Engine[Any]]
 STAGES, OPENING_CHECK, CLOSING_CHECK, PRIOR_MASS = range(4)
 
 CHECK_POINTS = 5
-MOST_CALLS_IN_A_CHECK = 5 * CHECK_POINTS
+MOST_CALLS_IN_A_CHECK = 30
+# A sample whose size was fixed in advance may end a little above tol.
+SLACK_IN_TOL = 1.5
 SECONDS_OF_GRACE = 1.0
 SECONDS_BETWEEN_SAVES_IN_A_STAGE = 5.0
 SECONDS_BETWEEN_SHOWS = 0.1
@@ -134,12 +136,13 @@ class _Run:
             callback = self.options.callback
             if callback and callback(self._progress()) and not self.engine.finished(state):
                 return position, "callback"
-        return position, "tol"
+        reached = self.status.log_z_error <= SLACK_IN_TOL * self.options.tol
+        return position, "tol" if reached else "stalled"
 
     def _begin(self) -> Position:
         rng = generator(self.record.entropy, OPENING_CHECK)
         points = fingerprint.prior_points(self.model.space, CHECK_POINTS, rng)
-        self.record.caveats = self._check(points)
+        self.record.caveats = self._check(points, at_posterior=False)
         if self.checkpoint is not None:
             self.record.description = fingerprint.describe(self.model)
         self.first_probes = list(self.target.recent)
@@ -154,12 +157,13 @@ class _Run:
             return ()
         self.budget.max_time = float("inf")
         rng = generator(self.record.entropy, CLOSING_CHECK)
-        return self._check(estimate.points[resample(estimate.log_weights, CHECK_POINTS, rng)])
+        rows = resample(estimate.log_weights, CHECK_POINTS, rng)
+        return self._check(estimate.points[rows], at_posterior=True)
 
-    def _check(self, points: Floats) -> tuple[Caveat, ...]:
+    def _check(self, points: Floats, *, at_posterior: bool) -> tuple[Caveat, ...]:
         if self.budget.calls_allowed < MOST_CALLS_IN_A_CHECK:
             return ()
-        task = points, self.options.tol, self.options.batch_size
+        task = points, self.options.tol, self.options.batch_size, at_posterior
         caveats = ()
         with suppress(BudgetSpent):
             (caveats,) = self.target.map(_check_task, [task])
@@ -231,9 +235,9 @@ class _Run:
         )
 
 
-def _check_task(model: "Model", task: tuple[Floats, float, int | None]) -> tuple[Any, int]:
-    points, tol, batch_size = task
-    return check_model(model, points, tol=tol, batch_size=batch_size)
+def _check_task(model: "Model", task: tuple[Floats, float, int | None, bool]) -> tuple[Any, int]:
+    points, tol, batch_size, at_posterior = task
+    return check_model(model, points, tol=tol, batch_size=batch_size, at_posterior=at_posterior)
 
 
 def _by_code(*caveats: Caveat) -> tuple[Caveat, ...]:
