@@ -12,6 +12,7 @@ from marglik.arrays import Floats, Values
 from marglik.engine.contract import Estimate
 from marglik.engine.weights import log_sum
 from marglik.errors import ModelError
+from marglik.results.data import data_array
 from marglik.results.mock import summarise_mock
 from marglik.results.plain import plain
 from marglik.results.posterior import Posterior
@@ -93,6 +94,7 @@ def exact_result(model: "Model", rng: np.random.Generator) -> Result:
     posterior = Posterior()
     if model.exact_draws is not None:
         values = model.exact_draws(EXACT_DRAWS, rng)
+        values = {name: values[name] for name in model.space.names} | values
         posterior = _posterior(model, values, np.zeros(EXACT_DRAWS), model.evaluate_values(values))
     return _result(model, posterior, log_z=float(model.exact_log_z), log_z_error=0.0)
 
@@ -118,13 +120,15 @@ def _result(model: "Model", posterior: Posterior, **fields: Any) -> Result:
         summary = summarise_mock(model.mock_of, posterior, most)
         fields |= zip(("mock", "mock_sd", "mock_band"), summary, strict=True)
     entries = getattr(model.space, "entries", {})
-    return Result(
+    rule = {"constraint": model.constraint, "vectorized": model.vectorized}
+    result = Result(
         name=model.name or "model",
         mean_log_likelihood=posterior.mean_log_likelihood,
         posterior=posterior,
-        priors={name: PriorRecord.of(entry) for name, entry in entries.items()},
-        constrained=model.constraint is not None,
-        data=model.data,
+        priors={name: PriorRecord.of(name, entry) for name, entry in entries.items()},
+        constraint=None if model.constraint is None else PriorRecord("a constraint", None, rule),
+        data=data_array(model.data),
+        data_x=data_array(model.data_x),
         notes=tuple(model.notes),
         versions={
             "marglik": __version__,
@@ -134,3 +138,6 @@ def _result(model: "Model", posterior: Posterior, **fields: Any) -> Result:
         },
         **fields,
     )
+    if model.review is None or not len(posterior):
+        return result
+    return result.with_caveats(*model.review(result))

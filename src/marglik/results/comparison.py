@@ -13,6 +13,7 @@ from marglik.errors import InputError
 from marglik.results import export, text
 from marglik.results.archive import PathLike
 from marglik.results.blocks import as_html, as_text
+from marglik.results.data import check_same_data as check_same_data
 from marglik.results.plain import plain
 from marglik.results.result import Result
 from marglik.verdict import Caveat
@@ -20,10 +21,11 @@ from marglik.verdict import Caveat
 if TYPE_CHECKING:
     import pandas as pd
 
+    from marglik.results.sensitivity import Sensitivity
+
 ModelPrior = Mapping[str, float] | Sequence[float] | None
 
 ERRORS_THAT_SEPARATE = 2.0
-DATA_ROUNDING = 1e-12
 
 
 class Comparison:
@@ -99,7 +101,7 @@ class Comparison:
     def warnings(self) -> tuple[Caveat, ...]:
         caveats = []
         if doubtful := [name for name in self.ranking if not self._results[name].trusted]:
-            cause = f"The evidence for {text.listed(doubtful)} is not trusted, so neither is the ranking."
+            cause = f"The ranking is in doubt, as {text.listed(doubtful)} cannot be trusted."
             caveats.append(Caveat("untrusted_entry", cause, "Follow each model's own warning."))
         if self._rivals:
             exact = not any(self._results[n].log_z_error for n in (self.best, *self._rivals))
@@ -129,6 +131,23 @@ class Comparison:
         if second is None:
             second = next((name for name in self.ranking if name != first), None)
         return self[first].explain() if second is None else text.explain_pair(self, first, second)
+
+    def sensitivity(
+        self,
+        parameter: str | None = None,
+        *,
+        model: str | None = None,
+        factors: Sequence[float] | None = None,
+    ) -> "Sensitivity":
+        """log Z and the Bayes factor against each prior's width, and where the winner changes.
+
+        `factors` are multiples of the stated width; by default they run from 0.01 to 100 as far as
+        the draws allow, and further if the winner then changes. Models that give one name the same
+        prior have it changed together, unless `model` picks one.
+        """
+        from marglik.results.sensitivity import sensitivity
+
+        return sensitivity(self, parameter, model, factors)
 
     def summary(self) -> str:
         return as_text(text.comparison_blocks(self))
@@ -231,30 +250,7 @@ def check_model_prior(model_prior: ModelPrior, names: Sequence[str]) -> dict[str
         raise InputError(f"model_prior needs one weight for each of the {len(names)} models.")
     if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
         raise InputError(
-            f"The weights in model_prior must be finite, not negative and not all zero: {model_prior!r}."
+            f"model_prior must be finite, not negative and not all zero: got {model_prior!r}."
         )
     weights /= weights.max()
     return dict(zip(names, (weights / weights.sum()).tolist(), strict=True))
-
-
-def check_same_data(entries: Mapping[str, Any]) -> None:
-    """Refuse models or results whose `data` differ. Those that state none cannot be checked."""
-    stated = [(name, entry.data) for name, entry in entries.items() if entry.data is not None]
-    for name, data in stated[1:]:
-        if not _same(stated[0][1], data):
-            raise InputError(
-                f"{stated[0][0]!r} and {name!r} were given different data. Evidences can only be "
-                "compared for the same data in the same units: to model a transformed copy, put "
-                "the Jacobian in the likelihood and give the original as `data`."
-            )
-
-
-def _same(first: Any, second: Any) -> bool:
-    if first is second:
-        return True
-    first, second = np.squeeze(first), np.squeeze(second)
-    if first.shape != second.shape:
-        return False
-    if first.dtype.kind in "biufc" and second.dtype.kind in "biufc":
-        return np.allclose(first, second, rtol=DATA_ROUNDING, atol=0, equal_nan=True)
-    return np.array_equal(first.astype(str), second.astype(str))

@@ -51,3 +51,8 @@ def odds(log_odds: float) -> str:
         return f"10^{log_odds / math.log(10):.0f} to 1"
     ratio = math.exp(log_odds)
     return f"{ratio:.1f} to 1" if ratio < 10 else f"{float(f'{ratio:.2g}'):,.0f} to 1"
+
+
+def multiple(factor: float) -> str:
+    """A ratio to three significant digits, without an exponent where one can be spared."""
+    return f"{float(f'{factor:.3g}'):,.12g}"

@@ -1,6 +1,6 @@
 """Weighted posterior draws, and statistics of them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
@@ -76,10 +76,10 @@ class Posterior:
             rows.append(Statistics(label, *map(float, (mean, sd, low, median, high))))
         return rows
 
-    def categories(self) -> Iterator[tuple[str, dict[str, float]]]:
-        """For each element that is not a number, the probability of each label, largest first."""
+    def categories(self, coded: Container[str] = ()) -> Iterator[tuple[str, dict[str, float]]]:
+        """Each label's probability, largest first, for text and the numbers named in `coded`."""
         for name, values in self.values.items():
-            if not isinstance(values, AtomValues) and not is_numeric(values):
+            if not isinstance(values, AtomValues) and (name in coded or not is_numeric(values)):
                 for index in np.ndindex(values.shape[1:]):
                     labels = [str(value) for value in values[(slice(None), *index)]]
                     ranked = sorted(shares(labels, self.weights).items(), key=lambda row: -row[1])

@@ -1,15 +1,22 @@
-"""What a result remembers of each entry of its prior."""
+"""What a result remembers of its prior."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from marglik.priors.atoms import Atoms
+from marglik.priors.joint import is_dependent, named_prior
+from marglik.priors.spec import from_spec, to_spec
+from marglik.results.plain import plain
+
 
 @dataclass(frozen=True, eq=False)
 class PriorRecord:
-    """A prior in words and, where it can be, as data.
+    """A prior entry, or a constraint, in words and, where it can be, as data.
 
-    `source` is the entry itself. It lasts only until the result is saved or pickled.
+    `source` is the thing itself. It lasts only until the result is saved or pickled.
     """
 
     description: str
@@ -17,20 +24,35 @@ class PriorRecord:
     source: Any = None
 
     @classmethod
-    def of(cls, entry: Any) -> "PriorRecord":
-        from marglik.priors.base import Prior
-        from marglik.priors.spec import to_spec
-
-        return cls(repr(entry), to_spec(entry) if isinstance(entry, Prior) else None, entry)
+    def of(cls, name: str, entry: Any) -> "PriorRecord":
+        if is_dependent(entry):
+            return cls(
+                getattr(entry, "description", "a function of earlier parameters"), None, entry
+            )
+        if not isinstance(entry, Atoms):
+            prior = named_prior(name, entry)
+            return cls(repr(prior), to_spec(prior), prior)
+        parts = {key: cls.of(f"{name}.{key}", prior) for key, prior in entry.attributes.items()}
+        words = ", ".join(f"{key} ~ {part.description}" for key, part in parts.items())
+        specs = {key: part.spec for key, part in parts.items()}
+        spec = {"atoms": specs, "log_count_prior": plain(entry.log_count_prior)}
+        storable = all(each is not None for each in specs.values())
+        counts = f"{entry.min_count} to {entry.max_count} atoms"
+        return cls(f"{counts}, each with {words}", spec if storable else None, entry)
 
     @cached_property
     def prior(self) -> Any:
         """The entry, rebuilt from its spec after loading; None if it was code."""
-        from marglik.priors.spec import from_spec
-
         if self.source is not None or self.spec is None:
             return self.source
-        return from_spec(self.spec)
+        if "atoms" not in self.spec:
+            return from_spec(self.spec)
+        table = self.spec["log_count_prior"]
+        allowed = {count: 1.0 for count, log_p in enumerate(table) if log_p is not None}
+        atoms = Atoms({key: from_spec(spec) for key, spec in self.spec["atoms"].items()}, allowed)
+        # Set in logs, since the probability of a large count underflows.
+        atoms.log_count_prior = np.array([-np.inf if log_p is None else log_p for log_p in table])
+        return atoms
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PriorRecord, (self.description, self.spec)

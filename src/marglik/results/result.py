@@ -1,14 +1,15 @@
 """The outcome of one evidence calculation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
+from warnings import warn
 
 import numpy as np
 
 from marglik.arrays import Floats, Seed, Values
-from marglik.errors import InputError
+from marglik.errors import InputError, UntrustedResultWarning
 from marglik.priors.atom_values import AtomValues
 from marglik.results import text
 from marglik.results.archive import PathLike
@@ -20,6 +21,8 @@ from marglik.verdict import Caveat
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from marglik.results.sensitivity import Sensitivity
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -39,8 +42,9 @@ class Result:
     mean_log_likelihood: float = float("nan")
     posterior: Posterior = field(default_factory=Posterior)
     priors: Mapping[str, PriorRecord] = field(default_factory=dict)
-    constrained: bool = False
+    constraint: PriorRecord | None = None
     data: np.ndarray | None = None
+    data_x: np.ndarray | None = None
     mock: Floats | None = None
     mock_sd: Floats | None = None
     mock_band: Floats | None = None
@@ -49,6 +53,9 @@ class Result:
     seed: Any = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
+    # After `with_prior`: the run that was reweighted, and the entries whose priors were changed.
+    origin: "Result | None" = None
+    changed: tuple[str, ...] = ()
 
     @property
     def trusted(self) -> bool:
@@ -86,7 +93,19 @@ class Result:
         """
         from marglik.results.reweight import with_prior
 
-        return with_prior(self, priors)
+        result = with_prior(self, priors)
+        if not result.trusted:
+            reasons = " ".join(str(caveat) for caveat in result.warnings if caveat.blocks_trust)
+            warn(f"{text.headline(result)}. {reasons}", UntrustedResultWarning, stacklevel=2)
+        return result
+
+    def sensitivity(
+        self, parameter: str | None = None, *, factors: Sequence[float] | None = None
+    ) -> "Sensitivity":
+        """log Z against the width of each prior, or of one, as multiples of its stated width."""
+        from marglik.results.comparison import Comparison
+
+        return Comparison({self.name: self}).sensitivity(parameter, factors=factors)
 
     def with_caveats(self, *caveats: Caveat) -> "Result":
         return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *caveats))))
@@ -108,7 +127,7 @@ class Result:
         )
 
     def to_json(self) -> dict[str, Any]:
-        """The headline figures as strict JSON values: None stands for a number that is not finite."""
+        """The headline figures as strict JSON values; None stands for a non-finite number."""
         names = ("name", "log_z", "log_z_error", "trusted", "warnings", "stop_reason", "n_calls")
         more = ("information", "mean_log_likelihood", "seed", "notes")
         return plain({name: getattr(self, name) for name in (*names, *more)})

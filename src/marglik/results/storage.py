@@ -20,9 +20,9 @@ from marglik.verdict import Caveat
 KIND = "results"
 VERSION = 1
 
-PLAIN_FIELDS = ("name", "stop_reason", "n_calls", "constrained", "seed", "settings", "versions")
+PLAIN_FIELDS = ("name", "stop_reason", "n_calls", "seed", "settings", "versions")
 FLOAT_FIELDS = ("log_z", "log_z_error", "mean_log_likelihood")
-ARRAY_FIELDS = ("data", "mock", "mock_sd", "mock_band")
+ARRAY_FIELDS = ("data", "data_x", "mock", "mock_sd", "mock_band")
 
 
 def save(item: Result | Comparison, path: PathLike) -> None:
@@ -55,6 +55,9 @@ def _pack_result(result: Result, arrays: dict[str, np.ndarray]) -> dict[str, Any
         **{name: _pack(getattr(result, name), arrays) for name in ARRAY_FIELDS},
         "warnings": [plain(asdict(caveat)) for caveat in result.warnings],
         "notes": list(result.notes),
+        "constrained": result.constraint is not None,
+        "origin": result.origin and _pack_result(result.origin, arrays),
+        "changed": list(result.changed),
         "priors": {
             name: {"description": record.description, "spec": record.spec}
             for name, record in result.priors.items()
@@ -81,6 +84,9 @@ def _unpack_result(entry: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> R
     return Result(
         warnings=tuple(Caveat(**caveat) for caveat in entry["warnings"]),
         notes=tuple(entry["notes"]),
+        constraint=PriorRecord("a constraint") if entry["constrained"] else None,
+        origin=entry["origin"] and _unpack_result(entry["origin"], arrays),
+        changed=tuple(entry["changed"]),
         priors={
             name: PriorRecord(record["description"], record["spec"])
             for name, record in entry["priors"].items()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from marglik.priors.discrete import Categorical
 from marglik.results.blocks import Block, Table, printable
 from marglik.results.digits import nats, odds, percent, to_spread, with_error
 from marglik.results.posterior import element_label, is_numeric
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from marglik.results.result import Result
 
 MOST_PARAMETERS = 30
-MOST_DATA = 12
+MOST_DATA, FIRST_DATA = 12, 4
 MOST_MODELS = 30
 MOST_LISTED = 5
 MOST_LABELS = 8
@@ -61,8 +62,9 @@ def explain_result(result: "Result") -> str:
     if math.isnan(result.information):
         return "Without posterior draws, log Z cannot be split into fit and Occam penalty."
     return (
-        f"log Z is a fit (mean log L) of {nats(result.mean_log_likelihood)}, less an Occam penalty "
-        f"(Information) of {nats(result.information)} nats for the prior that the data ruled out."
+        f"log Z is a fit (mean log L) of {nats(result.mean_log_likelihood)}, less an Occam "
+        f"penalty (Information) of {nats(result.information)} nats for the prior that the "
+        "data ruled out."
     )
 
 
@@ -74,7 +76,8 @@ def explain_pair(comparison: "Comparison", first: str, second: str) -> str:
     if factor < 0:
         first, second, factor = second, first, -factor
     sentence = (
-        f"The data favour {quoted(first)} over {quoted(second)} by {with_error(factor, error)} nats "
+        f"The data favour {quoted(first)} over {quoted(second)} by "
+        f"{with_error(factor, error)} nats "
         f"({odds(factor)}, {STRENGTHS[bisect(STRENGTH_STEPS, factor)]})"
     )
     reason = _reason(*comparison.split_bayes_factor(first, second))
@@ -110,15 +113,19 @@ def result_blocks(result: "Result") -> Iterator[Block]:
     cost = f" {result.n_calls:,} likelihood calls; stop reason: {result.stop_reason}."
     yield explain_result(result) + (cost if result.n_calls > 1 else "")
     yield from parameter_blocks(result)
-    if result.priors:
-        yield prior_table(result)
+    yield from prior_blocks(result)
     yield from _mock_blocks(result)
     yield from result.notes
 
 
-def prior_table(result: "Result") -> Table:
+def prior_blocks(result: "Result") -> Iterator[Block]:
     rows = [(name, record.description) for name, record in result.priors.items()]
-    return Table(("parameter", "prior"), rows, left=(0, 1))
+    if rows:
+        yield Table(("parameter", "prior"), rows[:MOST_PARAMETERS], left=(0, 1))
+    if len(rows) > MOST_PARAMETERS:
+        yield f"... and {len(rows) - MOST_PARAMETERS:,} more, in result.priors."
+    if result.constraint is not None:
+        yield "The prior is cut by a constraint, and renormalised."
 
 
 def parameter_blocks(result: "Result") -> Iterator[Block]:
@@ -131,9 +138,10 @@ def parameter_blocks(result: "Result") -> Iterator[Block]:
         yield Table(("parameter", "mean", "sd", "2.5%", "median", "97.5%"), rows)
     if hidden := sum(1 for _ in posterior.scalars()) - len(rows):
         yield f"... and {hidden:,} more: result.to_frame() has them all."
-    for name, shares in islice(posterior.categories(), MOST_PARAMETERS):
+    coded = [key for key, record in result.priors.items() if isinstance(record.prior, Categorical)]
+    for name, shares in islice(posterior.categories(coded), MOST_PARAMETERS):
         likeliest = islice(shares.items(), MOST_LABELS)
-        yield f"{name}: " + ", ".join(f"{label} {percent(share)}" for label, share in likeliest)
+        yield f"{name}: " + ", ".join(f"{label} ({percent(share)})" for label, share in likeliest)
     for name, values in posterior.values.items():
         if not isinstance(values, np.ndarray):
             counts = sorted(result.count_probabilities(name).items(), key=lambda row: -row[1])
@@ -154,13 +162,18 @@ def _mock_blocks(result: "Result") -> Iterator[Block]:
     if result.mock is None or result.mock_sd is None:
         return
     data, rows = comparable_data(result), []
-    for index in islice(np.ndindex(result.mock.shape), MOST_DATA):
+    shown = FIRST_DATA if result.mock.size > MOST_DATA else MOST_DATA
+    for index in islice(np.ndindex(result.mock.shape), shown):
         mock, sd = result.mock[index], result.mock_sd[index]
         observed = () if data is None else (f"{data[index]:.6g}",)
         rows.append((element_label("", index), *observed, to_spread(mock, sd), to_spread(sd, sd)))
     yield Table(("", *(() if data is None else ("Data",)), "Mock", "sd"), rows)
-    if result.mock.size > MOST_DATA:
-        yield f"... and {result.mock.size - MOST_DATA:,} more, in result.data and result.mock."
+    if result.mock.size > shown:
+        more = f"... and {result.mock.size - shown:,} more, in result.mock."
+        if data is not None and (known := np.isfinite(data - result.mock)).any():
+            rms = np.sqrt(np.square((data - result.mock)[known]).mean())
+            more += f" The root mean square of Data - Mock is {rms:.3g}."
+        yield more
 
 
 def model_probability(comparison: "Comparison", name: str) -> str:

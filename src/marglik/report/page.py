@@ -1,0 +1,177 @@
+"""One self-contained HTML page: the answer, why, how sensitive it is, and how to repeat it."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from marglik._version import __version__
+from marglik.errors import InputError
+from marglik.report import style
+from marglik.report.atom_plots import families_of, plot_components, plot_counts
+from marglik.report.comparison_plots import plot_fit_penalty, plot_probabilities, rows_height
+from marglik.report.corner_plot import corner_size, plot_corner
+from marglik.report.images import Image, image
+from marglik.report.mock_plot import HEIGHT as MOCK_HEIGHT
+from marglik.report.mock_plot import PANELS, plot_mock
+from marglik.report.run_plots import plot_path, plot_weights
+from marglik.report.sensitivity_plot import plot_sensitivity
+from marglik.results import digits, text
+from marglik.results.archive import PathLike, replacing
+from marglik.results.blocks import Table, printable
+from marglik.results.comparison import Comparison
+from marglik.results.result import Result
+from marglik.results.sensitivity import Sensitivity, sensitivity
+
+# These bound the page's size and the time to make it, however many models there are.
+ROWS_UNFOLDED = 10
+MOST_ROWS = 200
+MOST_CAVEATS = 12
+MODELS_EXPLAINED = 3
+MODELS_SWEPT = 5
+MODELS_DETAILED = 3
+CORNER_PARAMETERS = 4
+
+
+def write_report(comparison: Comparison | Result, path: PathLike) -> None:
+    """Write the page for a comparison or one result. It needs no network and holds no script."""
+    if isinstance(comparison, Result):
+        comparison = Comparison({comparison.name: comparison})
+    if not isinstance(comparison, Comparison):
+        raise InputError(
+            f"A report needs a Comparison or a Result, not {type(comparison).__name__}."
+        )
+    page = _render(comparison)
+    with replacing(path) as file:
+        file.write(page.encode())
+
+
+def _render(comparison: Comparison) -> str:
+    environment = Environment(
+        loader=PackageLoader("marglik.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda x: printable(x) if isinstance(x, str) and not isinstance(x, Markup) else x,
+    )
+    environment.tests["table"] = lambda block: isinstance(block, Table)
+    ranked = [comparison[name] for name in comparison.ranking]
+    sweeps = _sweeps(comparison)
+    return environment.get_template("page.html").render(
+        comparison=comparison,
+        ranked=ranked[:MOST_ROWS],
+        answered=math.isfinite(comparison.probabilities[comparison.best]),
+        caveats=list(text.grouped_caveats(comparison).items()),
+        reasons=[
+            comparison.explain(comparison.best, name)
+            for name in comparison.ranking[1:MODELS_EXPLAINED]
+        ],
+        why_images=_present(_why_images(comparison)),
+        sweeps=sweeps,
+        sweep_images=_present(_sweep_images(sweeps)),
+        colours=style.SERIES,
+        details=[(result, _present(_model_images(result))) for result in ranked[:MODELS_DETAILED]],
+        versions=list(dict.fromkeys(_spelled(result.versions, " ") for result in ranked)),
+        spelled=_spelled,
+        text=text,
+        digits=digits,
+        version=__version__,
+        limits={"unfolded": ROWS_UNFOLDED, "caveats": MOST_CAVEATS, "swept": MODELS_SWEPT},
+    )
+
+
+def _spelled(settings: Any, joint: str = " = ") -> str:
+    return ", ".join(f"{key}{joint}{value}" for key, value in settings.items() if value is not None)
+
+
+def _present(images: Iterable[Image | None]) -> list[Image]:
+    return [each for each in images if each is not None]
+
+
+def _sweeps(comparison: Comparison) -> Sensitivity:
+    leaders, weights = comparison.ranking[:MODELS_SWEPT], comparison.model_prior
+    results, prior = (
+        {name: comparison[name] for name in leaders},
+        [weights[name] for name in leaders],
+    )
+    return sensitivity(Comparison(results, prior if any(prior) else None), most=len(style.SERIES))
+
+
+def _why_images(comparison: Comparison) -> Iterator[Image | None]:
+    size = style.WIDTH, rows_height(len(comparison.ranking))
+    if len(comparison.ranking) > 1:
+        yield image(
+            "Probability of each model",
+            "Among these models alone. The whiskers show one standard error.",
+            lambda figure: plot_probabilities(comparison, ax=figure.add_subplot()),
+            size,
+        )
+    yield image(
+        "Fit against penalty",
+        "Each model starts at its fit, and its Occam penalty pulls it left to its log Z.",
+        lambda figure: plot_fit_penalty(comparison, ax=figure.add_subplot()),
+        size,
+    )
+
+
+def _sweep_images(sweeps: Sensitivity) -> Iterator[Image | None]:
+    if sweeps and sweeps[0].has_rival:
+        yield image(
+            "The winner's lead",
+            "Against its strongest rival at each width. A ring marks a change of winner.",
+            lambda figure: plot_sensitivity(sweeps, legend=False, ax=figure.add_subplot()),
+        )
+    yield image(
+        "The evidence",
+        "Of the most probable model that has each prior. A line ends where the draws give out.",
+        lambda f: plot_sensitivity(sweeps, show="log_z", legend=False, ax=f.add_subplot()),
+    )
+
+
+def _model_images(result: Result) -> Iterator[Image | None]:
+    yield image(
+        "Data against Mock",
+        "Mock is the posterior mean of the noise-free data, so its band leaves out the noise.",
+        lambda figure: plot_mock(result, axes=figure.subplots(**PANELS)),
+        (style.WIDTH, MOCK_HEIGHT),
+    )
+    families = families_of(result)
+    for name in families:
+        yield from _atom_images(result, name)
+    counts = {f"count of {name}" for name in families}
+    scalars = (label for label, _ in result.posterior.scalars() if label not in counts)
+    if names := list(islice(scalars, CORNER_PARAMETERS)):
+        yield image(
+            "Posterior and prior",
+            "The flatter a prior lies under its posterior, the larger the Occam penalty. "
+            + ("Contours hold 68% and 95%." if len(names) > 1 else ""),
+            lambda figure: plot_corner(result, names, figure=figure),
+            corner_size(len(names)),
+        )
+    yield image(
+        "Annealing path",
+        "A rough estimate, built up as the likelihood is switched on, beside the final answer.",
+        lambda figure: plot_path(result, ax=figure.add_subplot()),
+    )
+    yield image(
+        "Weights",
+        "Healthy when no large share of the weight lies to the right of nearly all the draws.",
+        lambda figure: plot_weights(result, ax=figure.add_subplot()),
+    )
+
+
+def _atom_images(result: Result, name: str) -> Iterator[Image | None]:
+    yield image(
+        f"Where: {name}",
+        "The area of each orange bump is the expected number of atoms there.",
+        lambda figure: plot_components(result, name, ax=figure.add_subplot()),
+    )
+    yield image(
+        f"How many: {name}",
+        "The probability of each count, before and after the data.",
+        lambda figure: plot_counts(result, name, ax=figure.add_subplot()),
+    )

@@ -1,0 +1,56 @@
+"""A constraint allows a different share of each prior, so reweighting must measure it again."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from marglik.model import Model
+from marglik.results.prior_record import PriorRecord
+from marglik.results.result import Result
+from marglik.verdict import Caveat
+
+BATCH = 4000
+TARGET_ERROR = 0.005
+MOST_DRAWS_VECTORIZED, MOST_DRAWS_ONE_BY_ONE = 400_000, 40_000
+FEWEST_ALLOWED = 100
+
+UNKNOWN = "constraint_share_unknown"
+
+
+def renormalised(
+    origin: Result, priors: Mapping[str, PriorRecord]
+) -> tuple[float, float, list[Caveat]]:
+    """What to add to log Z, its error, and any verdict against it."""
+    if origin.constraint is None:
+        return 0.0, 0.0, []
+    if origin.constraint.source is None:
+        cause = (
+            "The constraint was code, which is not saved, so the new prior cannot be normalised."
+        )
+        remedy = "Reweight the result before saving it, or make a new run."
+        return 0.0, 0.0, [Caveat(UNKNOWN, cause, remedy)]
+    entries = {name: record.prior for name, record in priors.items()}
+    allowed, tried = _count_allowed(Model(entries, lambda _: 0.0, **origin.constraint.source))
+    caveats = []
+    if allowed < FEWEST_ALLOWED:
+        cause = f"The constraint allowed only {allowed} of {tried:,} draws from the new prior."
+        caveats.append(Caveat(UNKNOWN, cause, "A new run is needed, under the new prior."))
+    correction = origin.diagnostics["log_prior_mass"] - np.log(max(allowed, 1) / tried)
+    return float(correction), _error(allowed, tried), caveats
+
+
+def _count_allowed(model: Model) -> tuple[int, int]:
+    space: Any = model.space
+    rng, allowed, tried = np.random.default_rng(0), 0, 0
+    most = MOST_DRAWS_VECTORIZED if model.vectorized else MOST_DRAWS_ONE_BY_ONE
+    while tried < most and _error(allowed, tried) > TARGET_ERROR:
+        has_atoms = hasattr(space, "sample")
+        points = space.sample(BATCH, rng) if has_atoms else rng.normal(size=(BATCH, space.ndim))
+        allowed, tried = allowed + int(model.allows(points).sum()), tried + BATCH
+    return allowed, tried
+
+
+def _error(allowed: int, tried: int) -> float:
+    """Of the log of a binomial share, with one more failure so that it is never zero."""
+    return float(np.sqrt((tried - allowed + 1) / (tried * allowed))) if allowed else np.inf

@@ -1,0 +1,112 @@
+"""A prior entry laid over stored draws, whether it is fixed, dependent or a family of atoms."""
+
+from collections.abc import Callable
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from marglik.arrays import Floats, Ints, Values
+from marglik.errors import PriorError
+from marglik.priors.atom_values import AtomValues
+from marglik.priors.atoms import Atoms
+from marglik.priors.base import Prior
+from marglik.priors.dependent import Dependent, Part
+from marglik.priors.joint import PROBE_POINTS, is_dependent, named_prior
+from marglik.priors.rows import take_rows
+
+
+class RowPrior:
+    """The prior of each of `values`, given its parents. Row i belongs to the draw `owners[i]`."""
+
+    def __init__(
+        self,
+        label: str,
+        entry: Any,
+        values: np.ndarray,
+        parents: Values,
+        owners: Ints,
+        typical: Ints,
+    ) -> None:
+        self.label, self.values, self.owners = label, values, owners
+        self._parts: list[Part]
+        self._undefined = None
+        if is_dependent(entry):
+            with np.errstate(all="ignore"):
+                dependent = Dependent(label, entry, take_rows(parents, typical), len(typical))
+                # Stray draws of no weight may lie where the user's function is undefined.
+                stray = np.ones(len(values), dtype=bool)
+                self._parts, self._undefined = dependent.parts(parents, lambda: stray, len(values))
+            self.typical = dependent.typical
+        else:
+            self.typical = named_prior(label, entry)
+            self._parts = [(slice(None), self.typical)]
+        if self.typical.shape != values.shape[1:]:
+            raise PriorError(
+                f"The new prior of {label!r} has shape {self.typical.shape}, but the parameter has "
+                f"shape {values.shape[1:]}. Give the prior that shape, with shape=."
+            )
+
+    def log_density(self, values: Any) -> Floats:
+        densities = self._each(lambda prior, x: prior.log_density(x), values)
+        return (
+            densities if self._undefined is None else np.where(self._undefined, -np.inf, densities)
+        )
+
+    def from_latent(self, latent: Floats) -> Any:
+        return self._each(lambda prior, z: prior.from_latent(z), latent)
+
+    @cached_property
+    def latent(self) -> Floats:
+        """The latents of `values`; NaN outside the support."""
+        rng = np.random.default_rng(0)
+        return self._each(lambda prior, x: prior.to_latent(x, rng), self.values)
+
+    def _each(self, function: Callable[[Prior, Any], Any], batch: Any) -> Any:
+        if len(self._parts) == 1:
+            return function(self._parts[0][1], batch)
+        pieces = np.concatenate([function(prior, batch[rows]) for rows, prior in self._parts])
+        return pieces[np.argsort(np.concatenate([rows for rows, _ in self._parts]))]
+
+
+def row_priors(name: str, entry: Any, values: Values, weights: Floats) -> list[RowPrior]:
+    """One RowPrior for a parameter, or one for each attribute of a family of atoms."""
+    own = values[name]
+    if isinstance(own, AtomValues) != isinstance(entry, Atoms):
+        raise PriorError(f"The old and new priors of {name!r} must both be Atoms, or neither.")
+    parents = {key: values[key] for key in takewhile(name.__ne__, values)}
+    parents = {key: value for key, value in parents.items() if not isinstance(value, AtomValues)}
+    if not isinstance(entry, Atoms):
+        return [RowPrior(name, entry, own, parents, np.arange(len(own)), _heaviest(weights))]
+    if set(entry.attributes) != set(own):
+        raise PriorError(f"The new Atoms of {name!r} must have the attributes {', '.join(own)}.")
+    owners = np.nonzero(own.active)[0]
+    if not len(owners):
+        return []
+    parents, typical, priors = take_rows(parents, owners), _heaviest(weights[owners]), {}
+    for attribute, prior in entry.attributes.items():
+        flat = own[attribute][own.active]
+        priors[attribute] = RowPrior(f"{name}.{attribute}", prior, flat, parents, owners, typical)
+        parents = {**parents, attribute: flat}
+    return [priors[attribute] for attribute in own]
+
+
+def log_density(entry: Any, own: Any, priors: list[RowPrior]) -> Floats:
+    """The entry's log density at each draw."""
+    if not isinstance(entry, Atoms):
+        return priors[0].log_density(own)
+    total = log_count_prior(entry, own.count)
+    for prior in priors:
+        total += np.bincount(prior.owners, prior.log_density(prior.values), len(total))
+    return total
+
+
+def log_count_prior(atoms: Atoms, counts: Ints) -> Floats:
+    table = np.append(atoms.log_count_prior, -np.inf)
+    return table[np.minimum(counts, len(table) - 1)]
+
+
+def _heaviest(weights: Floats) -> Ints:
+    count = min(PROBE_POINTS, len(weights))
+    return np.argpartition(weights, -count)[-count:]
