@@ -120,7 +120,13 @@ def holds_numbers(frame: pd.DataFrame, name: str) -> bool:
         return False
     # Currency, per cent and the other decimal mark must end in a message, not in categories.
     spelt = as_text(column).dropna().str.fullmatch(_NUMBER_LIKE)
-    return bool(len(spelt) and spelt.mean() >= 0.5 and not _holds_dates(column))
+    return bool(len(spelt) and spelt.mean() >= 0.5 and not holds_dates(column))
+
+
+def holds_dates(column: pd.Series) -> bool:
+    if column.dtype.kind in "biufcM":
+        return column.dtype.kind == "M"
+    return any(map(DATE.fullmatch, as_text(column.dropna()[:20])))
 
 
 def numbers_of(frame: pd.DataFrame, name: str) -> Floats:
@@ -181,10 +187,6 @@ def _default_names(frame: pd.DataFrame, notes: list[str]) -> list[str]:
     if others := [name for name in frame.columns if name not in names]:
         notes.append(f"Left out {listed(others)}: text, dates, row labels or empty.")
     return names
-
-
-def _holds_dates(column: pd.Series) -> bool:
-    return DATE.fullmatch(str(column.dropna().iloc[0]).strip()) is not None
 
 
 def _refuse_redundant(values: Floats, names: list[str]) -> None:

@@ -33,7 +33,8 @@ def find_layout(rows: Rows, comments: Rows, header: int | None, *, spaced: bool)
         raise InputError("There is no table in it.")
     if (widest := max(map(len, rows.values()))) > MAX_COLUMNS:
         raise InputError(f"It has {widest:,} columns; the limit is {MAX_COLUMNS:,}.")
-    first_clean = _first_clean_row(rows)
+    value_columns = _value_columns(rows)
+    first_clean = _first_clean_row(rows, value_columns)
     if header is None:
         header = _find_header(rows, comments, first_clean)
     elif header and header not in rows and header not in comments:
@@ -45,7 +46,7 @@ def find_layout(rows: Rows, comments: Rows, header: int | None, *, spaced: bool)
     first_line = next(
         line
         for line in body
-        if line >= (first_clean or 0) or (header and not _is_caption(rows[line]))
+        if line >= (first_clean or 0) or (header and not _is_caption(rows[line], value_columns))
     )
     notes = []
     if skipped := [line for line in rows if line < first_line and line != header]:
@@ -67,14 +68,18 @@ def find_layout(rows: Rows, comments: Rows, header: int | None, *, spaced: bool)
     return Layout(names, header, first_line, notes)
 
 
-def _first_clean_row(rows: Rows) -> int | None:
-    """The first line with values, and no text, in the columns that mostly hold values."""
+def _value_columns(rows: Rows) -> list[int]:
+    """The columns that mostly hold numbers or dates."""
     lower_half = list(rows.values())[len(rows) // 2 :][:20]
-    value_columns = [
+    return [
         position
         for position, cells in enumerate(zip_longest(*lower_half, fillvalue=""))
         if sum(map(is_value, cells)) >= max(1, sum(map(is_text, cells)))
     ]
+
+
+def _first_clean_row(rows: Rows, value_columns: list[int]) -> int | None:
+    """The first line with values, and no text, in those columns."""
     for line, row in rows.items():
         cells = [row[position] for position in value_columns if position < len(row)]
         n_values = sum(map(is_value, cells))
@@ -94,8 +99,11 @@ def _name_count(row: list[str]) -> int:
     return sum(map(is_text, row))
 
 
-def _is_caption(row: list[str]) -> bool:
-    return any(map(is_text, row)) and not any(re.match(r"[<>~$(-]*\d[\d.,]*\W*$", c) for c in row)
+def _is_caption(row: list[str], value_columns: list[int]) -> bool:
+    """Whether a row below the names holds units or the like, and is not data with gaps or slips."""
+    has_words = any(is_text(row[at]) for at in value_columns if at < len(row))
+    has_numbers = any(is_value(cell.strip("<>~$()%")) for cell in row)
+    return not has_numbers and (has_words or all(map(_UNIT.fullmatch, row)))
 
 
 def _find_header(rows: Rows, comments: Rows, first_clean: int | None) -> int:

@@ -94,7 +94,7 @@ def _read_sheet(
         with pd.ExcelFile(path, engine="openpyxl") as book:
             sheets = [str(name) for name in book.sheet_names]
             chosen = _choose_sheet(sheets, sheet)
-            grid = book.parse(chosen, header=None, dtype=object, na_filter=False)
+            grid = pd.read_excel(book, chosen, header=None, dtype=object, na_filter=False)
     except InputError:
         raise
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:

@@ -1,5 +1,6 @@
 """A column of times: plain numbers, or dates turned into days."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,7 @@ from marglik.tables.cells import (
     as_text,
     listed,
 )
-from marglik.tables.columns import as_frame, find_column, numbers_of, place
+from marglik.tables.columns import as_frame, find_column, holds_dates, numbers_of, place
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 _DAY = pd.Timedelta(days=1)
@@ -25,7 +26,7 @@ _DAY = pd.Timedelta(days=1)
 
 @dataclass(frozen=True)
 class Times:
-    """One time for each row of the table, NaN where it is missing. Dates count days from `origin`."""
+    """One time for each row, NaN where it is missing. Dates count days from `origin`."""
 
     values: Floats
     name: str
@@ -34,7 +35,7 @@ class Times:
 
     def label(self, value: float) -> str:
         """A time as the user would write it."""
-        if self.origin is None:
+        if self.origin is None or not math.isfinite(value):
             return f"{value:.8g}"
         moment = self.origin + pd.Timedelta(round(value * 86_400), "s").as_unit("s")
         has_clock = (self.values % 1 > 0).any()
@@ -51,7 +52,7 @@ def time_column(data: Any, name: str, *, dates: str | None = None) -> Times:
     notes: list[str] = []
     if column.dtype.kind == "M":
         moments = pd.to_datetime(column, utc=True)
-    elif column.dtype.kind in "biuf" or not any(map(DATE.match, as_text(column).dropna()[:20])):
+    elif not holds_dates(column):
         return Times(numbers_of(frame, name), name)
     else:
         moments = _parse_dates(frame, name, dates, notes)
@@ -65,13 +66,13 @@ def time_column(data: Any, name: str, *, dates: str | None = None) -> Times:
 def _parse_dates(frame: pd.DataFrame, name: str, order: str | None, notes: list[str]) -> pd.Series:
     text = as_text(frame[name])
     text = text.mask(text.isin(MISSING_NUMBER))
-    first = next(filter(DATE.match, text.dropna()))
+    first = next(filter(DATE.fullmatch, text.dropna()))
     if re.fullmatch(NUMBERED_DATE, first):
         readings = _numbered_readings(text, order, notes)
     elif re.fullmatch(WORDED_DATE, first):
-        readings = {"dmy": _to_moments(text, WORDED_DATE, "mixed")}
+        readings = {"dmy": _to_moments(text, WORDED_DATE)}
     else:
-        readings = {"ymd": _to_moments(text, YEAR_FIRST_DATE, "ISO8601")}
+        readings = {"ymd": _to_moments(text, YEAR_FIRST_DATE)}
 
     best = max(readings, key=lambda key: readings[key].count())
     if (failed := (readings[best].isna() & text.notna()).to_numpy()).any():
@@ -104,13 +105,13 @@ def _numbered_readings(
         day, month, year = (parts[key.index(letter)] for letter in "dmy")
         year = year.mask(year.str.len() == 2, ("19" + year).where(year >= "69", "20" + year))
         spelt = year + "-" + month + "-" + day + parts[3]
-        has_am_pm = spelt.str.contains("[Mm]$").any()
-        moments = _to_moments(spelt, YEAR_FIRST_DATE, "mixed" if has_am_pm else "ISO8601")
+        moments = _to_moments(spelt, YEAR_FIRST_DATE)
         # Left to itself, the lenient parser would swap an impossible month with the day.
         readings[key] = moments.where(month.astype("Float64").le(12).fillna(False))
     return readings
 
 
-def _to_moments(text: pd.Series, pattern: str, spelling: str) -> pd.Series:
+def _to_moments(text: pd.Series, pattern: str) -> pd.Series:
     fitting = text.where(text.str.fullmatch(f"(?:{pattern})").fillna(False))
+    spelling = "mixed" if fitting.str.contains("[A-Za-z]{2}").any() else "ISO8601"
     return pd.to_datetime(fitting, format=spelling, utc=True, errors="coerce")
