@@ -1,5 +1,6 @@
 """A model: a prior and a likelihood."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -7,8 +8,6 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats, Values
 from marglik.errors import InputError, ModelError, PriorError
-from marglik.priors.atom_space import AtomSpace
-from marglik.priors.atoms import Atoms
 from marglik.priors.joint import JointPrior
 from marglik.priors.rows import count_rows, take_rows
 from marglik.priors.unit_cube import UnitCube
@@ -190,6 +189,10 @@ def _space_of(prior: Any) -> Any:
             f"prior must map names to priors, as in {{'x': Normal(0, 1)}}, not be {prior!r}. "
             "For a prior transform, use Model.from_unit_cube."
         )
-    if any(isinstance(entry, Atoms) for entry in prior.values()):
+    # Atoms need scipy.stats, which is slow to import. Whoever has made one has loaded them.
+    atoms = getattr(sys.modules.get("marglik.priors.atoms"), "Atoms", ())
+    if any(isinstance(entry, atoms) for entry in prior.values()):
+        from marglik.priors.atom_space import AtomSpace
+
         return AtomSpace(prior)
     return JointPrior(prior)

@@ -14,9 +14,10 @@ from marglik.priors.continuous import (
 )
 from marglik.priors.discrete import Categorical, Integer, Poisson
 from marglik.priors.gamma_kin import Beta, Chi, Gamma, InverseGamma, StudentT
+from marglik.priors.ordered import Ordered
 from marglik.priors.round_shapes import Ball, Hemisphere, Sphere
 from marglik.priors.truncated import TruncatedNormal
-from marglik.priors.vectors import Dirichlet, MultivariateNormal, Ordered, Permutation, Simplex
+from marglik.priors.vectors import Dirichlet, MultivariateNormal, Permutation, Simplex
 
 __all__ = [
     "Angle",

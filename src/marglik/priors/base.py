@@ -62,6 +62,14 @@ class Prior(ABC):
                 stuck[:, column] = same.all(axis=tuple(range(1, same.ndim)))
         return stuck
 
+    def to_chart(self, z: Floats, mask: Bools) -> tuple[Floats, Floats]:
+        """The latents with those in `mask` in natural form, and the log slope of each."""
+        return z, np.zeros(z.shape)
+
+    def from_chart(self, points: Floats, mask: Bools) -> tuple[Floats, Floats]:
+        """The inverse of `to_chart`, with the same log slopes. NaN outside the support."""
+        return points, np.zeros(points.shape)
+
     def widened(self, factor: float) -> "Prior | None":
         """The same family, `factor` times as wide about its centre; None where meaningless."""
         return None
@@ -112,7 +120,7 @@ def as_prior(entry: Any) -> Prior:
 
 def require(condition: Any, problem: str) -> None:
     """Raise PriorError unless `condition` holds everywhere."""
-    if not np.all(condition):
+    if not (condition.all() if isinstance(condition, np.ndarray) else condition):
         raise PriorError(problem)
 
 
@@ -131,10 +139,9 @@ def show(value: Any) -> str:
         value = value.rows
     if isinstance(value, float | np.floating):
         return f"{value:.6g}"
-    if isinstance(value, np.ndarray | np.generic | list):
-        if np.ndim(np.asarray(value, dtype=object)) == 0:
-            return show(np.asarray(value).item())
-        if np.asarray(value, dtype=object).size > MOST_NUMBERS_SHOWN:
-            return f"<array of shape {np.asarray(value, dtype=object).shape}>"
-        return f"[{', '.join(show(item) for item in value)}]"
+    if isinstance(value, np.generic | list) or hasattr(value, "__array__"):
+        array = np.asarray(value, dtype=object)
+        if array.size > MOST_NUMBERS_SHOWN:
+            return f"<array of shape {array.shape}>"
+        return f"[{', '.join(map(show, array))}]" if array.ndim else show(array.item())
     return repr(value)

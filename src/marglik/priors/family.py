@@ -3,15 +3,15 @@
 import copy
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from marglik.arrays import Bools, Floats
 from marglik.priors.base import RESOLUTION_STEP, Prior, require, whole_number
-from marglik.priors.batched import Batched, gathered, lined_up, point_shape
+from marglik.priors.batched import Batched, gathered, lined_up
 from marglik.priors.tails import HUGE, TINY, log_normal_density
 
 Shape = int | Sequence[int] | None
@@ -24,7 +24,7 @@ class Family(Prior):
     prior they have a batch axis, and one that has overflowed or underflowed is pulled back.
     """
 
-    natural = "value"
+    natural: Literal["value", "log"] | None = "value"
     positive: ClassVar[tuple[str, ...]] = ()
     unbounded: tuple[str, ...] = ()
     is_batched = False
@@ -34,10 +34,10 @@ class Family(Prior):
         self.arguments = {**arguments, "shape": shape}
         with self._deferring_problems():
             given = [numbers(value, name) for name, value in arguments.items()]
-            self.shape = common_shape([point_shape(value) for value in given], shape)
+            self.shape = common_shape([value.shape for value in given], shape)
             self.n_latent = math.prod(self.shape)
             self.is_batched = any(isinstance(value, Batched) for value in given)
-            self.parameters = tuple(lined_up(given, len(self.shape)))
+            self.parameters = tuple(lined_up(given, len(self.shape)) if self.is_batched else given)
             self._validate(strict=True)
 
     def mark_dependent(self, for_one_point: bool) -> None:
@@ -63,7 +63,7 @@ class Family(Prior):
             if name in self.unbounded:
                 require(~np.isnan(value), f"{name} must be a number")
             else:
-                require(np.isfinite(value), f"{name} must be finite")
+                require(abs(value) < np.inf, f"{name} must be finite")
             if name in self.positive:
                 require(value > 0, f"{name} must be above 0")
         if "low" in named:
@@ -136,6 +136,19 @@ class Family(Prior):
         z = self.latent(x)
         return z, log_normal_density(z) - self._log_pdf(x)
 
+    def to_chart(self, z: Floats, mask: Bools) -> tuple[Floats, Floats]:
+        return self._where(mask, self.to_natural, z)
+
+    def from_chart(self, points: Floats, mask: Bools) -> tuple[Floats, Floats]:
+        return self._where(mask, self.from_natural, points)
+
+    def _where(self, mask: Bools, step: Callable[..., Any], given: Floats) -> tuple[Floats, Floats]:
+        shaped = given.reshape(len(given), *self.shape)
+        new, log_slope = (each.reshape(given.shape) for each in step(shaped))
+        if mask.all():
+            return new, log_slope
+        return np.where(mask, new, given), np.where(mask, log_slope, 0.0)
+
     def beyond_limit(self, z: Floats) -> Bools:
         if self.is_discrete:
             return np.zeros(z.shape, dtype=bool)
@@ -154,6 +167,8 @@ class Family(Prior):
 
 def numbers(value: Any, name: str) -> Any:
     """An argument as an array of floats, batched or not."""
+    if isinstance(value, float | int):
+        return np.float64(value)
     value = gathered(value)
     rows = value.rows if isinstance(value, Batched) else np.asarray(value)
     require(rows.dtype.kind in "fiub", f"{name} must be a number or an array of numbers")

@@ -75,7 +75,8 @@ def _classic(stats: Any, family: Any, args: tuple[Any, ...], keywords: dict[str,
     arguments = {name: _array_if_list(given[name]) for name in names}
     if hasattr(family, "xk"):
         return discrete.Categorical(family.pk, values=family.xk + given["loc"])
-    name = family.name if type(getattr(stats, family.name, None)) is type(family) else None
+    is_scipys = type(getattr(stats, family.name, ())) is type(family)
+    name = family.name if is_scipys else None
     with np.errstate(all="ignore"):
         own = _own_family(name or "", *arguments.values())
     if own is not None and own.problem is None:

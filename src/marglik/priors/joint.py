@@ -145,14 +145,10 @@ class JointPrior:
     def _convert(self, source: Floats, mask: Bools, forward: bool) -> tuple[Floats, Floats]:
         target, log_slope = np.array(source, dtype=float), np.zeros(source.shape)
 
-        def convert(prior: Any, rows: Any, columns: Any) -> None:
-            given = source[rows, columns]
-            step = prior.to_natural if forward else prior.from_natural
-            new, slope = (a.reshape(given.shape) for a in step(given.reshape(-1, *prior.shape)))
-            chosen = mask[columns]
-            if not chosen.all():
-                new, slope = np.where(chosen, new, given), np.where(chosen, slope, 0.0)
-            target[rows, columns], log_slope[rows, columns] = new, slope
+        def convert(prior: Prior, rows: Any, columns: Any) -> None:
+            step = prior.to_chart if forward else prior.from_chart
+            converted = step(source[rows, columns], mask[columns])
+            target[rows, columns], log_slope[rows, columns] = converted
 
         with np.errstate(all="ignore"):
             for block in self._blocks:

@@ -21,7 +21,7 @@ NEW_STYLE_NAMES = {"ppf": "icdf", "isf": "iccdf", "logsf": "logccdf"}
 TABLE_REACH = 6
 TABLE_TOLERANCE = 1e-9
 # Tail probabilities are ordinary floats up to the last of these latents.
-TRIAL_LATENTS = np.concatenate([np.arange(TABLE_REACH, 9, 0.25), np.arange(9, 38)])
+TRIAL_LATENTS = np.concatenate([np.arange(TABLE_REACH, 9, 0.25), np.arange(9.0, 38)]).astype(float)
 ROUND_TRIP_TOLERANCE = 0.01
 # Where there is no time to try: a quantile computed from 1 - q is still good to 1e-4 here.
 UNTRIED_REACH = 7.0

@@ -11,7 +11,7 @@ from marglik.errors import InputError, ModelError
 from marglik.priors.rows import describe_row
 from marglik.priors.tails import log_normal_density
 
-# A few floats short of 1, so that a transform's own arithmetic, such as (1 + u) / 2, stays below it.
+# A few floats short of 1, so that a transform's arithmetic, such as (1 + u) / 2, stays below it.
 # The same margin is kept from 0, since a transform may well form 1 - u.
 EDGE = 2.0**-50
 LAST_RESOLVED_LATENT = 7.7

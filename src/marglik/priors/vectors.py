@@ -8,16 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from marglik.arrays import Bools, Floats
-from marglik.priors.base import RESOLUTION_STEP, Prior, as_prior, require, whole_number
-from marglik.priors.batched import Batched, Unbatchable, lined_up, point_shape
-from marglik.priors.family import Family, Shape, common_shape, numbers
+from marglik.arrays import Floats
+from marglik.priors.base import Prior, require, whole_number
+from marglik.priors.batched import Batched, lined_up, point_shape
+from marglik.priors.family import Shape, common_shape, numbers
 from marglik.priors.incomplete import latent_of_logit_beta, logit_beta_quantile
 from marglik.priors.quantile_table import tabulated
 from marglik.priors.tails import (
     TINY,
-    latent_of_log_exponential,
-    log_exponential,
     log_normal_density,
 )
 
@@ -106,7 +104,7 @@ class Dirichlet(VectorPrior):
 
     def _set_alpha(self, given: Any, shape: Shape) -> None:
         sizes = point_shape(given)
-        require(sizes and sizes[-1] > 0, "alpha must list one number for each weight")
+        require(len(sizes) > 0 and sizes[-1] > 0, "alpha must list one number for each weight")
         self._set_sizes(sizes[-1], sizes[-1] - 1, shape, sizes[:-1])
         self._varies = isinstance(given, Batched)
         (alpha,) = lined_up([given], len(self.shape))
@@ -166,60 +164,6 @@ class Simplex(Dirichlet):
 
     def widened(self, factor: float) -> None:
         return None
-
-
-class Ordered(VectorPrior):
-    """`n` draws from one continuous scalar prior, in increasing order.
-
-    The latents set the gaps between exponential order statistics (Renyi 1953). Unlike a sort, that
-    map is one to one, so a posterior has one mode instead of n! copies of it.
-    """
-
-    def __init__(self, prior: Any, n: int, *, shape: Shape = None) -> None:
-        self.arguments = {"prior": prior, "n": n, "shape": shape}
-        with self._deferring_problems():
-            base = self.arguments["prior"] = as_prior(prior)
-            if base.problem is not None and getattr(base, "is_batched", False):
-                raise Unbatchable("the base prior is invalid at some rows")
-            require(base.problem is None, str(base.problem))
-            if not isinstance(base, Family) or base.shape or base.is_discrete:
-                raise ValueError("it needs a continuous prior for a single number")
-            self.base = base
-            self._set_sizes(whole_number(n, "n"), int(n), shape)
-            self._log_left = np.log(np.arange(n, 0, -1))
-
-    def mark_dependent(self, for_one_point: bool) -> None:
-        if self.problem is None:
-            self.base = self.base.expanded(())
-            self.base.mark_dependent(for_one_point)
-
-    # The base prior's arguments may have a batch axis, which lines up with the last axis of x.T.
-    def _vector(self, z: Floats) -> Floats:
-        log_sums = np.logaddexp.accumulate(log_exponential(z) - self._log_left, axis=-1)
-        x = self.base.quantile(latent_of_log_exponential(log_sums).T).T
-        return np.maximum.accumulate(x, axis=-1)
-
-    def _latents(self, x: Floats, rng: np.random.Generator) -> Floats:
-        log_gaps = log_exponential(self.base.latent(x.T).T)
-        shortfall = np.minimum(-np.diff(log_gaps, axis=-1), -np.finfo(float).eps)
-        log_gaps[..., 1:] += np.log(-np.expm1(shortfall))
-        return latent_of_log_exponential(log_gaps + self._log_left)
-
-    def _log_pdf(self, x: Floats) -> Floats:
-        log_pdf = (self.base.log_pdf(x.T).T + self._log_left).sum(axis=-1)
-        return np.where((np.diff(x, axis=-1) >= 0).all(axis=-1), log_pdf, -np.inf)
-
-    def beyond_limit(self, z: Floats) -> Bools:
-        # A latent moves every later element too, so it is its own element that must follow it.
-        stuck = np.zeros(z.shape, dtype=bool)
-        for column, step in enumerate(RESOLUTION_STEP * np.eye(self.n_latent)):
-            same = self.from_latent(z - step) == self.from_latent(z + step)
-            stuck[:, column] = same.reshape(z.shape)[:, column]
-        return stuck
-
-    def widened(self, factor: float) -> Prior | None:
-        wider = self.base.widened(factor)
-        return None if wider is None else self._replaced(prior=wider)
 
 
 class Permutation(VectorPrior):
