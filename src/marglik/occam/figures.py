@@ -1,17 +1,18 @@
 """The figures of Murray & Ghahramani (2005), and two more for claims that it makes in words."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from marglik.arrays import Ints
+from marglik.arrays import Floats, Ints
 from marglik.occam import murray
 from marglik.occam.plots import COLOURS, FIGURE_SIZE, log_range, plot_evidence
 from marglik.occam.table import EvidenceTable
 
-LECTURE_STYLE = {"font.size": 13, "axes.titlesize": 14, "pdf.fonttype": 42}
+LECTURE_STYLE: Any = {"font.size": 13, "axes.titlesize": 14, "pdf.fonttype": 42}
 DETAIL = 90
 HEADROOM = 1.15
 LEGENDS = {
@@ -134,7 +135,7 @@ def _curves(
         ax.set_ylim(0, HEADROOM * ax.get_ylim()[1])
 
 
-def _free_spot(point: Sequence[float], taken: list[tuple[float, float]]) -> tuple[float, float]:
+def _free_spot(point: Floats, taken: list[tuple[float, float]]) -> tuple[float, float]:
     """A place for a label above `point`, in axes fractions, clear of those `taken`."""
     width, height = 0.05, 0.085
     x, y = max(point[0], 0.6 * width), point[1] + height

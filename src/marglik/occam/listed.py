@@ -12,12 +12,13 @@ from marglik.arrays import Bools, Floats, Ints, Values
 from marglik.errors import ModelError, PriorError
 from marglik.model import Model
 from marglik.occam.integrand import BLOCK_NUMBERS, REACH
+from marglik.priors import Normal
 from marglik.priors.joint import JointPrior
 from marglik.priors.rows import take_rows
 from marglik.user_function import UserFunction
 
 # Rough nanoseconds, for `Integrand.node_cost`.
-PYTHON_CALL_COST, NUMBER_COST, PRODUCT_COST = 20_000, 7, 0.05
+PYTHON_CALL_COST, QUANTILE_COST, NUMBER_COST, PRODUCT_COST = 20_000, 70, 7, 0.05
 PROBE_NODES = 7
 # Loose enough for a likelihood in single precision.
 SLACK = 1e-4
@@ -92,6 +93,8 @@ class ModelIntegrand:
         self._model = model
         self.ndim, self.n_data_sets = model._space.ndim, len(model.data_sets)
         numbers, cost = model._numbers_and_cost()
+        if not all(isinstance(entry, Normal) for entry in model._space.entries.values()):
+            cost += QUANTILE_COST * self.ndim
         self.node_cost = cost + (0 if model._function.vectorized else PYTHON_CALL_COST)
         self.block_size = max(1, BLOCK_NUMBERS // numbers)
 

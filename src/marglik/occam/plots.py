@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from marglik.arrays import Floats, Ints
+from marglik.results.blocks import printable
 
 # Okabe and Ito's colours, with dashes too, for projectors and for print in grey.
 COLOURS = ("#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -63,7 +64,7 @@ def _steps(curves: Mapping[str, Floats], ax: Axes | None, outside: bool = False)
     place: dict[str, Any] = {"loc": "upper right"}
     if outside:
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
-    for text in ax.legend(lines, list(curves), frameon=False, **place).get_texts():
+    for text in ax.legend(lines, map(printable, curves), frameon=False, **place).get_texts():
         text.set_parse_math(False)
     ax.set_xlim(0.5 - 0.01 * len(heights), edges[-1])
     ax.spines[["top", "right"]].set_visible(False)

@@ -119,7 +119,7 @@ def _fit_posterior(integrand: Integrand, data_set: int, rng: np.random.Generator
         weights = normalised(beta * log_weights)
         centre = weights @ latent
         # A covariance matrix would square the sliver's aspect ratio, and lose its width.
-        scale = np.linalg.qr((latent - centre) * np.sqrt(weights)[:, None], mode="r")
+        scale = np.linalg.qr((latent - centre) * np.sqrt(weights)[:, None]).R
         if not np.diag(scale).all():
             return None
         component = Mixture(centre[None], scale[None])

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from marglik.arrays import Floats
-from marglik.occam.grid import MAX_GRID_DIMENSIONS, on_grid
+from marglik.occam.grid import MAX_GRID_DIMENSIONS, USEFUL_ERROR, on_grid
 from marglik.occam.integrand import (
     REPLICATES,
     Integral,
@@ -25,11 +25,11 @@ MONTE_CARLO_BATCH = 2**15
 def integrate(
     integrand: Integrand, tol: float, budget: float, rng: np.random.Generator
 ) -> Integral:
-    """Use a grid where it reaches `tol`; otherwise take the better of it and Sobol points."""
+    """Use a grid if it resolves every data set; otherwise the better of it and Sobol points."""
     if integrand.ndim == 0:
         return _exact(integrand)
     grid = on_grid(integrand, tol, budget, rng) if integrand.ndim <= MAX_GRID_DIMENSIONS else None
-    if grid is not None and grid.within(tol).all():
+    if grid is not None and grid.within(max(tol, USEFUL_ERROR)).all():
         return grid
     sampled = _on_sobol_points(integrand, adapt(integrand, budget, rng), tol, budget, rng)
     if grid is None:
