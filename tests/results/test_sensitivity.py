@@ -27,7 +27,8 @@ def test_lindleys_turning_point_from_a_loaded_comparison(datum, tmp_path):
     (turn,) = sweep.turning_points
     assert turn.winner == "null"
     assert abs(turn.factor - turning_sd(datum)) < 4 * turn.factor_error < 0.05 * turn.factor
-    assert repr(turn.prior) in sweep.explain()
+    assert turn.prior.arguments["sd"] == pytest.approx(turn.factor)
+    assert '"null" takes the lead at' in sweep.explain()
     exact = gaussian_log_z(sweep.factors, datum)
     assert (np.abs(sweep.log_z["effect"] - exact) < 4 * sweep.log_z_error["effect"])[
         sweep.trusted
@@ -43,6 +44,14 @@ def test_the_turning_point_respects_the_model_prior():
 def test_narrowing_a_losers_prior_can_make_it_win():
     (sweep,) = lindley(0.2).sensitivity()
     assert [(turn.winner, turn.factor < 1) for turn in sweep.turning_points] == [("effect", True)]
+
+
+def test_a_nested_model_that_tends_to_a_tie_never_takes_the_lead():
+    for seed in range(5):
+        results = {"effect": gaussian_result(datum=0.09, seed=seed), "null": null_result(0.09)}
+        (sweep,) = ml.Comparison(results).sensitivity()
+        assert not sweep.turning_points
+        assert "at worst ties" in sweep.explain()
 
 
 def test_a_shared_prior_changes_in_every_model_unless_one_is_picked():
@@ -66,7 +75,7 @@ def test_a_sweep_stops_where_the_draws_give_out():
 def test_what_cannot_be_swept_is_named():
     sensitivity = made.mixed_result().sensitivity(factors=[0.5])
     assert "mean" in [sweep.parameter for sweep in sensitivity]
-    assert "'effect'" in " ".join(sensitivity.skipped)
+    assert '"effect"' in " ".join(sensitivity.skipped)
     assert "no posterior draws" in made.cut_short().sensitivity().skipped[0]
 
 

@@ -83,6 +83,7 @@ def plot_corner(
         else:
             _draw_pair(ax, margins[column], margins[row], weights)
         _label(style.dressed(ax), margins, row, column)
+    figure.align_labels()
     figure.legend(
         *axes[0, 0].get_legend_handles_labels(), loc="upper right", frameon=False, fontsize=SMALL
     )

@@ -44,6 +44,8 @@ def plot_mock(
     draw_fit(lower, positions, data - mock, np.zeros(len(mock)), band - mock, apart)
     if label == "index":
         lower.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if apart:
+        lower.set_xlim(-0.6, len(data) - 0.4)
     upper.set_ylabel("data")
     lower.set(xlabel=label, ylabel="residual")
     style.legend_above(upper)

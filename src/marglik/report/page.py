@@ -74,7 +74,10 @@ def _render(comparison: Comparison) -> str:
         sweeps=sweeps,
         sweep_images=_present(_sweep_images(sweeps)),
         colours=style.SERIES,
-        details=[(result, _present(_model_images(result))) for result in ranked[:MODELS_DETAILED]],
+        details=[
+            (result, _present(_model_images(result, result is ranked[0])))
+            for result in ranked[:MODELS_DETAILED]
+        ],
         versions=list(dict.fromkeys(_spelled(result.versions, " ") for result in ranked)),
         spelled=_spelled,
         text=text,
@@ -102,14 +105,15 @@ def _sweeps(comparison: Comparison) -> Sensitivity:
 
 
 def _why_images(comparison: Comparison) -> Iterator[Image | None]:
+    if len(comparison.ranking) == 1:
+        return
     size = style.WIDTH, rows_height(len(comparison.ranking))
-    if len(comparison.ranking) > 1:
-        yield image(
-            "Probability of each model",
-            "Among these models alone. The whiskers show one standard error.",
-            lambda figure: plot_probabilities(comparison, ax=figure.add_subplot()),
-            size,
-        )
+    yield image(
+        "Probability of each model",
+        "Among these models alone. The whiskers show one standard error.",
+        lambda figure: plot_probabilities(comparison, ax=figure.add_subplot()),
+        size,
+    )
     yield image(
         "Fit against penalty",
         "Each model starts at its fit, and its Occam penalty pulls it left to its log Z.",
@@ -127,12 +131,17 @@ def _sweep_images(sweeps: Sensitivity) -> Iterator[Image | None]:
         )
     yield image(
         "The evidence",
-        "Of the most probable model that has each prior. A line ends where the draws give out.",
+        "One line for each prior, as far as the draws support it."
+        + (
+            " It is for the most probable model with that prior."
+            if len(sweeps) and sweeps[0].has_rival
+            else ""
+        ),
         lambda f: plot_sensitivity(sweeps, show="log_z", legend=False, ax=f.add_subplot()),
     )
 
 
-def _model_images(result: Result) -> Iterator[Image | None]:
+def _model_images(result: Result, is_best: bool) -> Iterator[Image | None]:
     yield image(
         "Data against Mock",
         "Mock is the posterior mean of the noise-free data, so its band leaves out the noise.",
@@ -152,6 +161,8 @@ def _model_images(result: Result) -> Iterator[Image | None]:
             lambda figure: plot_corner(result, names, figure=figure),
             corner_size(len(names)),
         )
+    if result.trusted and not is_best:
+        return
     yield image(
         "Annealing path",
         "A rough estimate, built up as the likelihood is switched on, beside the final answer.",
@@ -167,7 +178,7 @@ def _model_images(result: Result) -> Iterator[Image | None]:
 def _atom_images(result: Result, name: str) -> Iterator[Image | None]:
     yield image(
         f"Where: {name}",
-        "The area of each orange bump is the expected number of atoms there.",
+        "The orange bars of a bump add up to the expected number of atoms there.",
         lambda figure: plot_components(result, name, ax=figure.add_subplot()),
     )
     yield image(

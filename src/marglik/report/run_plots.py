@@ -10,7 +10,7 @@ from marglik.results.result import Result
 
 WEIGHT_BINS = 40
 # Weights further below the mean than this many decades share the lowest bin.
-DECADES_SHOWN = 4
+DECADES_SHOWN = 2
 
 
 def plot_path(result: Result, *, ax: Axes | None = None) -> Axes:
@@ -22,12 +22,13 @@ def plot_path(result: Result, *, ax: Axes | None = None) -> Axes:
     ax = style.axes_for(ax)
     # The engine's path knows nothing of a constraint's normaliser.
     log_z = log_z - result.diagnostics.get("log_prior_mass", 0.0)
-    ax.semilogx(beta[beta > 0], log_z[beta > 0], color=BLUE, marker=".", label="annealing")
+    ax.plot(beta[beta > 0], log_z[beta > 0], color=BLUE, marker=".", label="annealing")
     runs = np.atleast_1d(result.diagnostics.get("run_log_z", ()))
     if len(runs):
         runs = runs - result.diagnostics.get("log_prior_mass", 0.0)
         ax.plot(np.ones(len(runs)), runs, "_", color=MUTED, ms=9, label="single runs")
     ax.plot(1, result.log_z, "o", mfc="none", mec=ORANGE, mew=1.8, ms=9, label="answer")
+    style.log_x(ax)
     ax.set(xlabel="β, the power of the likelihood", ylabel="log Z")
     ax.ticklabel_format(axis="y", useOffset=False)
     ax.grid(axis="y", color=FAINT)
@@ -51,7 +52,8 @@ def plot_weights(result: Result, *, ax: Axes | None = None) -> Axes:
     if np.isfinite(k := result.diagnostics.get("pareto_k", np.nan)):
         facts.append(f"Pareto k = {k:.2f}")
     ax.text(0.03, 0.97, "\n".join(facts), transform=ax.transAxes, va="top", size=SMALL, color=MUTED)
-    ax.set(xscale="log", xlabel="weight, relative to the mean", ylabel="share (%)")
+    style.log_x(ax)
+    ax.set(xlabel="weight, relative to the mean", ylabel="share (%)")
     ax.margins(y=0.3)
     style.legend_above(ax)
     return ax

@@ -6,13 +6,11 @@ from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from marglik.errors import InputError
 from marglik.report import style
 from marglik.report.style import FAINT, LITERAL, MUTED, RED, SERIES, SMALL
 from marglik.results.comparison import Comparison
-from marglik.results.digits import multiple
 from marglik.results.result import Result
 from marglik.results.sweep import Sweep
 
@@ -41,9 +39,7 @@ def plot_sensitivity(
     ax = style.axes_for(ax)
     for sweep, colour in zip(sweeps, cycle(SERIES)):
         _draw(ax, sweep, colour, show == "bayes_factor")
-    ax.set_xscale("log")
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda factor, _: f"×{multiple(factor)}"))  # noqa: RUF001
-    ax.xaxis.set_minor_formatter(NullFormatter())
+    style.log_x(ax, prefix="\N{MULTIPLICATION SIGN}")
     ax.axvline(1, color=MUTED, lw=0.8, ls=":")
     ax.grid(axis="y", color=FAINT)
     ax.set_xlabel("width of the prior, relative to the one stated")

@@ -5,6 +5,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 from marglik.errors import InputError
 from marglik.results.blocks import printable
@@ -18,6 +19,8 @@ SERIES = (BLUE, ORANGE, "#009e73", "#cc79a7", "#56b4e9", "#8a6d00", "#6f4ca5", I
 WIDTH = 4.8
 HEIGHT = 3.2
 SMALL = 9
+# Below this ratio, a tick at each decade would leave an axis almost bare.
+NARROW_LOG_RANGE = 100.0
 
 # Keywords for any text that holds a user's name, where $ and _ would otherwise be typeset.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -66,6 +69,16 @@ def legend_above(ax: Axes, columns: int = 3) -> None:
     )
     for text in legend.get_texts():
         text.set(**LITERAL)
+
+
+def log_x(ax: Axes, prefix: str = "") -> None:
+    """Plain labels and no minor ticks: Matplotlib's own treble the time that a plot takes."""
+    ax.set_xscale("log")
+    low, high = ax.get_xlim()
+    subs = (1, 2, 5) if high / low < NARROW_LOG_RANGE else (1,)
+    ax.xaxis.set_major_locator(LogLocator(subs=subs, numticks=7))
+    ax.xaxis.set_major_formatter(lambda value, _: f"{prefix}{value:g}")
+    ax.xaxis.set_minor_locator(NullLocator())
 
 
 def concise_dates(ax: Axes) -> None:

@@ -101,10 +101,10 @@ def is_supported(result: Result) -> bool:
 
 def why_not(result: Result) -> str | None:
     """What keeps a result from being reweighted at all."""
-    if not result.priors:
-        return "it has no named priors (a unit-cube transform hides their density)"
     if not len((result.origin or result).posterior):
-        return "it holds no posterior draws"
+        return "the result holds no posterior draws"
+    if not result.priors:
+        return "the model has no named priors (a unit-cube transform has no density)"
     return None
 
 

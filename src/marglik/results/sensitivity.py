@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 NEAR_DECADES = (0.125, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)
 FAR_DECADES = (3.0, 4.0, 6.0)
 TURNING_PRECISION = 1e-4
+SLOPE_STEP = 0.2
+# Stricter than for one comparison, since a sweep looks at a dozen widths.
+ERRORS_THAT_SEPARATE = 3.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,19 +73,19 @@ def sensitivity(
     """`Comparison.sensitivity`, for at most `most` priors, the leading models' first."""
     grid = None if factors is None else _checked(factors)
     groups: dict[tuple[str, str], dict[str, Width]] = defaultdict(dict)
-    reasons: dict[tuple[str, str], list[str]] = defaultdict(list)
+    reasons: dict[str, list[str]] = defaultdict(list)
     known = []
     for name in comparison.ranking if model is None else (model,):
         result = comparison[name]
         if reason := why_not(result):
             if len(result.posterior.values) or not len(result.posterior):
-                reasons["The model", reason].append(name)
+                reasons[reason].append(name)
             continue
         for width in widths_of(result):
             known.append(width.label)
             if parameter in (None, width.label, width.name):
                 if width.obstacle:
-                    reasons[f"The prior of {width.label!r} in", width.obstacle].append(name)
+                    reasons[width.obstacle].append(width.label)
                 else:
                     groups[width.label, width.identity][name] = width
     if parameter is not None and known and not groups and not reasons:
@@ -89,7 +93,8 @@ def sensitivity(
             f"No prior is named {parameter!r}. There are {listed(sorted(set(known)))}."
         )
     skipped = [
-        f"{what} {listed(names)} is not swept: {why}." for (what, why), names in reasons.items()
+        f"Not swept, as {why}: {listed(list(dict.fromkeys(names)))}."
+        for why, names in reasons.items()
     ]
     chosen = list(groups.values())[:most]
     if len(chosen) < len(groups):
@@ -127,6 +132,7 @@ class _Sweeper:
             log_z_error=dict(zip(self.names, errors.T, strict=True)),
             log_bayes_factor=factors,
             log_bayes_factor_error=factor_errors,
+            ahead=np.array([self._standing(decades) > 0 for decades in grid]),
             supported=supported,
             trusted=supported & self.comparison.trusted,
             turning_points=tuple(turns),
@@ -151,12 +157,13 @@ class _Sweeper:
             if not self.at(steps[-1])[2]:
                 return steps
         far = []
-        if self._lead(steps[-2]) > self._lead(steps[-1]) + TURNING_PRECISION > 0:
+        is_falling = self._lead(steps[-2]) > self._lead(steps[-1])
+        if is_falling and all(self._standing(decades) >= 0 for decades in steps):
             for decades in FAR_DECADES:
                 far.append(sign * decades)
                 if not self.at(far[-1])[2]:
                     break
-                if self._lead(far[-1]) < 0:
+                if self._standing(far[-1]) < 0:
                     return steps + far
         return steps
 
@@ -177,21 +184,26 @@ class _Sweeper:
         (log_z, errors, _), rival = self.at(decades), self._rival(decades)
         return float(log_z[0]) - float(log_z[rival]), float(np.hypot(errors[0], errors[rival]))
 
+    def _standing(self, decades: float) -> int:
+        """1 where the stated winner leads by more than the error, -1 where it trails, else 0."""
+        lead, error = self._lead(decades), self._against_rival(decades)[1]
+        return 0 if abs(lead) <= ERRORS_THAT_SEPARATE * error else 1 if lead > 0 else -1
+
     def _turning_point(self, side: Floats) -> TurningPoint | None:
-        """The change of winner nearest to the stated prior."""
-        for inner, outer in zip((0.0, *side), side, strict=False):
-            if not self.at(outer)[2]:
-                return None
-            if self._lead(outer) < 0:
+        """The nearest change of winner. Nested models tend to a tie, and noise is no change."""
+        inner = 0.0
+        for outer in takewhile(lambda decades: self.at(decades)[2], side):
+            if self._lead(outer) >= 0:
+                inner = outer
+            elif self._standing(outer) < 0 and np.isfinite(self._lead(outer)):
                 root = brentq(self._lead, inner, outer, xtol=TURNING_PRECISION)
-                slope = abs((self._lead(outer) - self._lead(inner)) / (outer - inner))
-                factor = 10.0**root
-                error = factor * np.log(10) * self._against_rival(root)[1] / slope
+                step = SLOPE_STEP * (outer - root or outer - inner)
+                slope = abs((self._lead(root + step) - self._lead(root)) / step)
+                log_bayes_factor, error = self._against_rival(root)
+                factor, winner = 10.0**root, self.names[self._rival(root)]
                 prior = next(iter(self.widths.values())).prior.widened(factor)
-                winner = self.names[self._rival(root)]
-                return TurningPoint(
-                    factor, float(error), prior, winner, self._against_rival(root)[0]
-                )
+                factor_error = float(factor * np.log(10) * error / slope) if slope else np.inf
+                return TurningPoint(factor, factor_error, prior, winner, log_bayes_factor)
         return None
 
 

@@ -27,8 +27,8 @@ class Sweep:
     """The evidences when the prior of `parameter` in `models` is `factors` times as wide.
 
     `log_bayes_factor` is that of `best`, the winner under the stated priors, against its strongest
-    rival at each width. `supported` marks the widths that the stored draws can speak for;
-    `trusted` also needs the runs themselves to be trusted.
+    rival at each width, and `ahead` marks where it leads by more than the error. `supported` marks
+    the widths that the stored draws can speak for; `trusted` also needs the runs to be trusted.
     """
 
     parameter: str
@@ -40,6 +40,7 @@ class Sweep:
     log_z_error: Mapping[str, Floats]
     log_bayes_factor: Floats
     log_bayes_factor_error: Floats
+    ahead: Bools
     supported: Bools
     trusted: Bools
     turning_points: tuple[TurningPoint, ...]
@@ -62,11 +63,12 @@ class Sweep:
         if self.turning_points:
             sentences = [
                 f"{quoted(turn.winner)} takes the lead at {multiple(turn.factor)} times the width, "
-                f"{turn.prior!r}."
+                f"{self.prior.widened(float(f'{turn.factor:.3g}'))!r}."
                 for turn in self.turning_points
             ]
         elif self.has_rival:
-            sentences = [f"{quoted(self.best)} stays ahead from {span}."]
+            standing = "ahead" if self.ahead[self.supported].all() else "ahead, or at worst ties,"
+            sentences = [f"{quoted(self.best)} stays {standing} from {span}."]
         else:
             log_z = self.log_z[self.best][self.supported]
             sentences = [

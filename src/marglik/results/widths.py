@@ -39,10 +39,10 @@ class Width:
     @property
     def obstacle(self) -> str | None:
         if not self.can_renormalise:
-            return "its model's constraint is code, which is not saved"
+            return "the model's constraint is code, which is not saved"
         if self.prior is None:
-            return "it depends on other parameters, or is code that was not saved"
-        return "its family has no width to change" if self.prior.widened(1.0) is None else None
+            return "the prior is code, such as a function of other parameters"
+        return "the family has no width to change" if self.prior.widened(1.0) is None else None
 
     def change(self, factor: float) -> dict[str, Any] | None:
         """The argument of `with_prior`; None if the family cannot be that wide."""
