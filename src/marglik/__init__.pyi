@@ -2,6 +2,7 @@ from . import interop as interop
 from . import models as models
 from . import occam as occam
 from . import report as report
+from . import tables as tables
 from ._version import __version__ as __version__
 from .atoms.linear import LinearModel as LinearModel
 from .errors import CheckpointError as CheckpointError

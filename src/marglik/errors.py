@@ -25,5 +25,9 @@ class ModelError(MarglikError):
     """The model failed while it was being evaluated."""
 
 
+class NothingAllowedError(ModelError):
+    """Every point tried was forbidden."""
+
+
 class UntrustedResultWarning(UserWarning):
     """A run ended with an error bar that should not be believed."""

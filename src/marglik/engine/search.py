@@ -14,7 +14,7 @@ from marglik.engine.scouting import CANDIDATES_PER_CLIMB, scout, sweep
 from marglik.engine.state import Context, Start, State
 from marglik.engine.tally import Tally, kept_size
 from marglik.engine.weights import effective_size, log_sum
-from marglik.errors import ModelError
+from marglik.errors import NothingAllowedError
 from marglik.priors.space import Space
 
 FEWEST_ALLOWED = 30
@@ -40,7 +40,7 @@ def survey(run: Context, state: State) -> State:
     if tally.n_allowed < min(FEWEST_ALLOWED, tally.n) and not exhausted:
         return replace(state, survey=tally)
     if not tally.n_allowed:
-        raise ModelError(
+        raise NothingAllowedError(
             f"The likelihood was -inf at all {tally.n:,} points tried from the prior (values of "
             "-1e30 or less count as -inf). Check it, or narrow the prior to where it is allowed."
         )
@@ -53,7 +53,7 @@ def adopt(run: Context, state: State) -> State:
     given = given_cloud(run.start).thinned(kept_size(run.space.ndim), run.rng)
     walkers = Cloud.evaluate(given.resampled(run.sizes.witnesses, run.rng).z, run.target).allowed()
     if not len(walkers):
-        raise ModelError("The likelihood is -inf at the draws, so they are not from this model.")
+        raise NothingAllowedError("The likelihood is -inf at the draws, so they are not from this model.")
     distinct = len(np.unique(given.z.sum(axis=1))) / len(given)
     pool, seed = given.counted(distinct / 2), tempering.prior_piece(run.space.ndim)
     return replace(state, stage="fit", walkers=walkers, pool=pool, seeds=(seed,))
