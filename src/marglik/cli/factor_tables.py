@@ -9,9 +9,8 @@ from marglik.arrays import Floats
 from marglik.cli.estimates import LEGEND, cells, median_and_spread
 from marglik.models.factor_moments import Moments
 from marglik.results.blocks import Block, Table, as_text
-from marglik.results.digits import to_spread
 from marglik.results.result import Result
-from marglik.results.text import prior_table, quoted
+from marglik.results.text import prior_blocks, quoted
 
 MOST_PAIRS = 21
 WORST_PAIRS = 10
@@ -33,7 +32,9 @@ def estimates(result: Result, pattern: Floats) -> dict[str, Any]:
 def sections(result: Result, pattern: Floats, moments: Moments) -> list[str]:
     if not len(result.posterior):
         return []
-    blocks = (*_loadings(result, pattern, moments), prior_table(result), *_mock(result, moments))
+    on_priors = " ".join(note for note in result.notes if note not in moments.notes)
+    blocks = [*_loadings(result, pattern, moments), *prior_blocks(result), on_priors]
+    blocks += _mock(result, moments)
     return [as_text(blocks)]
 
 
@@ -62,14 +63,7 @@ def _mock(result: Result, moments: Moments) -> Iterator[Block]:
         pairs = np.argsort(-misfit)[:WORST_PAIRS]
         title += f" (the {WORST_PAIRS} of {len(first):,} that fit worst)"
     yield f"{title}:"
-    rows = [
-        (
-            f"{moments.names[first[at]]}, {moments.names[second[at]]}",
-            *(
-                to_spread(each[at], result.mock_sd[at])
-                for each in (data, result.mock, result.mock_sd)
-            ),
-        )
-        for at in pairs
-    ]
+    labels = [f"{moments.names[first[at]]}, {moments.names[second[at]]}" for at in pairs]
+    figures = np.column_stack([data, result.mock, result.mock_sd])[pairs]
+    rows = [(label, *(f"{x:.5g}" for x in row)) for label, row in zip(labels, figures, strict=True)]
     yield Table(("variables", "Data", "Mock", "sd"), rows)

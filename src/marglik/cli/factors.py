@@ -86,9 +86,9 @@ def factors(
     else:
         moments = moments_of_rows(table, split_names(columns), centre)
 
-    patterns = {}
+    patterns, identifiable = {}, most_identifiable(len(moments.names))
     if most is None and not structure:
-        most = max(least, 1, min(DEFAULT_MOST, most_identifiable(len(moments.names))))
+        most = max(least, 1, min(DEFAULT_MOST, identifiable))
     if most is not None:
         if least > most:
             raise InputError(f"--max {most} is below --min {least}.")
@@ -101,12 +101,15 @@ def factors(
     comparison = run.compare(
         {name: factor_model(moments, each, name=name, **priors) for name, each in patterns.items()}
     )
+    notes = list(moments.notes)
+    if most and least < most < identifiable and comparison.best == counted_factors(most):
+        notes.append(f"The largest model tried is the best: try a --max above {most}.")
     run.finish(
         comparison,
         rows={name: estimates(comparison[name], each) for name, each in patterns.items()},
         extra={"variables": moments.names, "n": moments.n},
         sections=sections(comparison[comparison.best], patterns[comparison.best], moments),
-        notes=moments.notes,
+        notes=notes,
         show_winner=False,
     )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,6 +16,7 @@ from marglik.errors import InputError
 if TYPE_CHECKING:
     from marglik.results.blocks import Block
     from marglik.results.result import Result
+    from marglik.tables import Columns
 
 MODELS, PRIORS = "Models", "Priors, in your units"
 REPORTED = ("weights", "means", "sds", "correlations")
@@ -70,13 +71,14 @@ def mixture(
     }
     frame = read_table(data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header)
     table = numeric_columns(frame, split_names(columns), min_rows=gaussian_mixture.FEWEST_ROWS)
-    values = dict(zip(table.names, table.values.T, strict=True))
     kinds = ("common", "free") if variances is Variances.both else (variances.value,)
     models, rows = {}, {}
     for k in range(least, most + 1):
         for kind in kinds:
             name = gaussian_mixture.mixture_name(k, kind)
-            models[name] = gaussian_mixture.mixture(values, k, variances=kind, **options)
+            models[name] = gaussian_mixture.mixture(
+                frame, k, columns=split_names(columns), variances=kind, **options
+            )
             rows[name] = {"components": k, "variances": kind}
 
     comparison = run.compare(models)
@@ -88,7 +90,7 @@ def mixture(
         comparison,
         rows={name: row | _estimates(comparison[name]) for name, row in rows.items()},
         extra={"columns": table.names, "n": len(table.values)},
-        sections=[as_text(_blocks(best, k, table.names))] if len(best.posterior) else [],
+        sections=[as_text(_blocks(best, k, table))] if len(best.posterior) else [],
         notes=notes,
         show_winner=False,
     )
@@ -102,13 +104,14 @@ def _estimates(result: Result) -> dict[str, Any]:
     return {"priors": priors, **{name: median_and_spread(result, name)[0] for name in names}}
 
 
-def _blocks(result: Result, k: int, names: Sequence[str]) -> Iterator[Block]:
+def _blocks(result: Result, k: int, table: Columns) -> Iterator[Block]:
     import numpy as np
 
     from marglik.cli.estimates import LEGEND, cells
     from marglik.results.blocks import Table
-    from marglik.results.text import prior_table, quoted
+    from marglik.results.text import prior_blocks, quoted
 
+    names = table.names
     labels = {
         "weights": ["weight"],
         "means": [f"mean of {name}" for name in names],
@@ -122,5 +125,5 @@ def _blocks(result: Result, k: int, names: Sequence[str]) -> Iterator[Block]:
         rows += [(label, *row) for label, row in zip(labels[name], each.T, strict=True)]
     yield f"The components of {quoted(result.name)}, in the data's units ({LEGEND}):"
     yield Table(("component", *map(str, range(1, k + 1))), rows)
-    yield prior_table(result)
-    yield from result.notes
+    yield from prior_blocks(result)
+    yield from (note for note in result.notes if note not in table.notes)

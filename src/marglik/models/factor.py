@@ -97,20 +97,23 @@ def factor_model(
 ) -> Model:
     """`factor_analysis` for data that are already reduced, so that many models read them once."""
     (p, k), spread = pattern.shape, moments.spread
+    notes = [*moments.notes, f"The variables, in order: {', '.join(moments.names)}."]
     if noise is None:
         noise = LogNormal(np.log(NOISE_SHARE * spread**2), NOISE_SD_LOG)
+        notes.append(f"Each noise prior's median is {NOISE_SHARE} of its column's variance.")
     variances, prior, units = _factor_variances(factor_variance, pattern, spread)
     if loading_sd is None:
         sd = spread[:, None] / units
     else:
         sd = np.tile(per_variable(loading_sd, p, "loading_sd must be")[:, None], k)
+    if loading_sd is None and np.isnan(pattern).any():
+        notes.append("Each loading's prior sd follows its column's sd.")
     if (sd <= 0).any():
         raise PriorError(f"loading_sd must be above 0, not {loading_sd!r}.")
     if np.isnan(pattern).any():
         prior = {"loadings": _loadings_prior(moments, pattern, sd, variances), **prior}
     prior["noise"] = positive_prior("noise", noise, (p,))
     covariance = _Covariance(moments, pattern, variances)
-    notes = [*moments.notes, f"The variables, in order: {', '.join(moments.names)}."]
     if np.isnan(pattern).all() and k > most_identifiable(p):
         notes.append(
             f"With {p} variables, {counted_factors(k)} cannot be identified: the evidence stands, "

@@ -110,7 +110,7 @@ class Loadings(Prior):
 
     def __repr__(self) -> str:
         sds = self._sd[self._free]
-        width = show(sds[0]) if sds.min() == sds.max() else f"{sds.min():.4g} to {sds.max():.4g}"
+        width = " to ".join(dict.fromkeys((show(sds.min()), show(sds.max()))))
         return f"Normal(mean=0, sd={width}) for each of {sds.size} free loadings"
 
 

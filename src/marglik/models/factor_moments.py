@@ -50,6 +50,11 @@ def moments_of_rows(data: Any, columns: Sequence[str] | None, mean: Any) -> Mome
     table = numeric_columns(data, columns, min_rows=FEWEST_ROWS)
     _check_width(table.names)
     n, p = table.values.shape
+    if n == p and np.allclose(table.values, table.values.T, atol=0):
+        raise InputError(
+            "The table is square and symmetric, like a covariance matrix. If it is one, pass it as "
+            "covariance= (--covariance on the command line)."
+        )
     centre, prior = table.values.mean(axis=0), None
     estimated = mean is None or isinstance(mean, Normal) or _says(mean, "estimated")
     if not estimated:
