@@ -29,9 +29,10 @@ from marglik.runtime.checkpoint import Record, open_checkpoint
 from marglik.runtime.driver import EngineFactory, drive, max_calls_for
 from marglik.runtime.options import Options, generator, seed_and_entropy
 from marglik.runtime.origin import note_origin
+from marglik.runtime.outputs import with_pooled_outputs
 from marglik.runtime.prior_mass import prior_mass
 from marglik.runtime.progress import Progress
-from marglik.runtime.threads import one_thread
+from marglik.runtime.workers import open_pool
 from marglik.verdict import Caveat
 
 OTHER_SEED = Caveat(
@@ -122,7 +123,8 @@ def compare(
             f"{checkpoint} is a file, but a comparison keeps its checkpoints in a folder, one for "
             "each model."
         )
-    _, entropy = seed_and_entropy(rng)
+    seed, entropy = seed_and_entropy(rng)
+    keep_saved_seeds = rng is None and folder is not None
     results = {}
     with open_workers(workers) as backend:
         for name, entry in entries.items():
@@ -132,14 +134,18 @@ def compare(
             key = hashlib.sha256(ascii(name).encode()).hexdigest()[:8]
             # The key keeps apart names that differ only in case or punctuation.
             file = f"{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-')[:24] or 'model'}-{key}.ckpt"
+            own_seed = int(generator(entropy, int(key, 16)).integers(2**53))
             own = replace(
                 options,
-                rng=None if rng is None else int(generator(entropy, int(key, 16)).integers(2**53)),
+                rng=None if keep_saved_seeds else own_seed,
                 workers=backend,
                 checkpoint=None if folder is None else folder / file,
             )
-            results[name] = _run_named(name, entry, own)
-            warn_if_untrusted(results[name])
+            result = _run_named(name, entry, own)
+            if seed is not None and result.seed == own_seed:
+                result = replace(result, settings={**result.settings, "compare_seed": seed})
+            warn_if_untrusted(result)
+            results[name] = result
     return Comparison(results, model_prior)
 
 
@@ -164,15 +170,18 @@ def run_model(
     if model.exact_log_z is not None or (not _has_atoms(model) and model.space.ndim == 0):
         return exact_result(model, generator(entropy))
     started = time.monotonic()
-    with one_thread(), open_checkpoint(options.checkpoint) as checkpoint:
+    with (
+        open_pool(options.workers, model) as pool,
+        open_checkpoint(options.checkpoint) as checkpoint,
+    ):
         saved = None if checkpoint is None else checkpoint.load()
         record = saved or Record(seed, entropy, options.effort, options.tol)
         caveats = [OTHER_SEED] if options.rng is not None and record.entropy != entropy else []
         mass = prior_mass(model, options, record.entropy, default_engine)
         engine = make_engine(model, mass.tol_left(options.tol), options.effort)
-        outcome = drive(model, engine, options, record, checkpoint, started)
+        outcome = drive(pool, engine, options, record, checkpoint, started)
         return result_from_estimate(
-            model,
+            with_pooled_outputs(pool),
             outcome.estimate,
             n_calls=outcome.n_calls,
             stop_reason=outcome.stop_reason,
@@ -180,7 +189,7 @@ def run_model(
             settings={
                 "tol": options.tol,
                 "effort": options.effort,
-                "max_calls": max_calls_for(engine, options),
+                "max_calls": max_calls_for(model, options),
                 "max_time": options.max_time,
                 "batch_size": options.batch_size,
             },

@@ -84,6 +84,8 @@ class RunOptions:
         """Print the table or the JSON, write --out and --report, and set the exit status."""
         document = comparison.to_json()
         for row in document["models"]:
+            if "compare_seed" in (settings := comparison.results[row["name"]].settings):
+                document["seed"] = settings["compare_seed"]
             row.update((rows or {}).get(row["name"], {}))
         blocks = [comparison.summary()] if len(comparison.results) > 1 or not show_winner else []
         if show_winner:

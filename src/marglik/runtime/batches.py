@@ -46,10 +46,14 @@ def inputs_for(model: "Model", points: Floats) -> Inputs:
     """
     if isinstance(model.space, UnitCube):
         return np.ascontiguousarray(points)
-    # Arrays reach a worker in C order, and the order of a sum can follow the layout.
+    return in_c_order(model.space.values(points))
+
+
+def in_c_order(values: Values) -> Values:
+    """Arrays reach a worker in C order, and the order of a sum can follow the layout."""
     return {
         name: np.ascontiguousarray(batch) if isinstance(batch, np.ndarray) else batch
-        for name, batch in model.space.values(points).items()
+        for name, batch in values.items()
     }
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from marglik.runtime.options import DEFAULT_MAX_CALLS, Options, generator
 from marglik.runtime.progress import Progress, Show, display, logger
 from marglik.runtime.signals import interruptible
 from marglik.runtime.target import Journal, ModelTarget
-from marglik.runtime.workers import Pool, open_pool
+from marglik.runtime.workers import Pool
 from marglik.verdict import Caveat
 
 if TYPE_CHECKING:
@@ -40,18 +41,17 @@ SECONDS_BETWEEN_SHOWS = 0.1
 
 
 def drive(
-    model: "Model",
+    pool: Pool,
     engine: Engine[Any],
     options: Options,
     record: Record,
     checkpoint: Checkpoint | None,
     started: float,
 ) -> Outcome:
-    """Run from `record`, which is new or was loaded from `checkpoint`."""
-    budget = Budget(max_calls_for(engine, options), options.max_time, started)
+    """Run the pool's model from `record`, which is new or was loaded from `checkpoint`."""
+    budget = Budget(max_calls_for(pool.payload, options), options.max_time, started)
     with (
         interruptible(sigterm=checkpoint is not None or options.workers is not None) as signals,
-        open_pool(options.workers, model) as pool,
         display(options.progress) as show,
     ):
         target = ModelTarget(pool, budget, options.batch_size, signals)
@@ -67,9 +67,9 @@ def drive(
             raise
 
 
-def max_calls_for(engine: Engine[Any], options: Options) -> int:
-    """An engine whose calls are steps of a compiled kernel may set a default of its own."""
-    return options.max_calls or getattr(engine, "default_max_calls", DEFAULT_MAX_CALLS)
+def max_calls_for(model: "Model", options: Options) -> int:
+    """A model whose calls are steps of a compiled kernel may set a default of its own."""
+    return options.max_calls or getattr(model, "default_max_calls", DEFAULT_MAX_CALLS)
 
 
 class _Run:
@@ -112,7 +112,7 @@ class _Run:
         caveats = _by_code(*record.caveats, *self._closing_check(estimate))
         outcome = Outcome(estimate, self.budget.n_calls, stop_reason, caveats)
         if self.engine.finished(position.state):
-            record.outcome = outcome
+            record.outcome, record.position = outcome, replace(position, n_calls=outcome.n_calls)
         self._save()
         return outcome
 

@@ -1,6 +1,8 @@
 """How a payload, such as a model, reaches a worker once and is then found there by its token."""
 
 import hashlib
+import io
+import marshal
 import os
 import pickle
 import sys
@@ -9,6 +11,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -56,9 +59,18 @@ class OnDisk:
         return parcel if hashlib.sha256(parcel).hexdigest() == self.digest else None
 
 
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, CodeType):  # cloudpickle drops the file name, which errors need.
+            return marshal.loads, (marshal.dumps(thing),)
+        return super().reducer_override(thing)
+
+
 def pack(payload: Any) -> bytes:
     try:
-        return pickle.dumps((sys.path, cloudpickle.dumps(payload)))
+        pickled = io.BytesIO()
+        _Pickler(pickled).dump(payload)
+        return pickle.dumps((sys.path, pickled.getvalue()))
     except Exception as error:
         raise InputError(
             f"The model cannot be sent to the workers ({type(error).__name__}: {error}). Keep "

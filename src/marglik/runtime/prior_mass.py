@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from marglik.errors import ModelError as NothingAllowedError, PriorError
+from marglik.errors import ModelError as NothingAllowedError
+from marglik.errors import PriorError
 from marglik.model import Model
 from marglik.priors.rows import count_rows
 from marglik.priors.unit_cube import UnitCube
 from marglik.runtime.checkpoint import Record
 from marglik.runtime.driver import PRIOR_MASS, EngineFactory, drive
 from marglik.runtime.options import Options, generator
+from marglik.runtime.workers import Pool
 from marglik.verdict import Caveat
 
 # It costs no likelihood calls, so it takes only a small part of the error.
@@ -48,7 +50,7 @@ def prior_mass(
     record = Record(None, int(generator(entropy, PRIOR_MASS).integers(2**63)), own.effort, own.tol)
     engine = make_engine(allowed, own.tol, own.effort)
     try:
-        estimate = drive(allowed, engine, own, record, None, time.monotonic()).estimate
+        estimate = drive(Pool(allowed), engine, own, record, None, time.monotonic()).estimate
     except NothingAllowedError as error:
         raise PriorError(
             "The constraint allowed none of the points drawn from the prior. If the region is "

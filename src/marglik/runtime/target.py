@@ -27,8 +27,8 @@ class Journal:
     finds their answers here.
     """
 
-    def __init__(self, entries: dict[str, Any] | None = None) -> None:
-        self.entries = entries or {}
+    def __init__(self, entries: dict[str, Any]) -> None:
+        self.entries = entries
         self._requests = 0
 
     def entry(self, request: Any, blank: Any) -> Any:
