@@ -152,7 +152,7 @@ def test_ordered_reaches_far_into_both_tails():
 @pytest.mark.parametrize(
     ("prior", "wider"),
     [
-        (ml.Normal(1, 2, shape=2), "Normal(mean=1, sd=6, shape=2)"),
+        (ml.Normal(np.int8(1), 2, shape=2), "Normal(mean=1, sd=6, shape=2)"),
         (ml.Uniform(0, 2), "Uniform(low=-2, high=4)"),
         (ml.LogUniform(1, 10), "LogUniform(low=0.1, high=100)"),
         (ml.Gamma(18, rate=9), "Gamma(a=2, rate=1)"),

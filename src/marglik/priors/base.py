@@ -137,10 +137,12 @@ def show(value: Any) -> str:
     """An argument on one short line."""
     if isinstance(value, Batched):
         value = value.rows
-    if isinstance(value, float | np.floating):
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
         return f"{value:.6g}"
-    if isinstance(value, np.generic | list) or hasattr(value, "__array__"):
-        array = np.asarray(value, dtype=object)
+    if isinstance(value, list) or hasattr(value, "__array__"):
+        array = np.asarray(value, dtype=object if isinstance(value, list) else None)
         if array.size > MOST_NUMBERS_SHOWN:
             return f"<array of shape {array.shape}>"
         return f"[{', '.join(map(show, array))}]" if array.ndim else show(array.item())
