@@ -18,7 +18,7 @@ import marglik as ml
 from benchmarks import records
 
 NAMES = "abcde"
-TOLS = (0.01, 0.001, 0.0003)
+TOLS = (0.01, 0.003, 0.001)
 
 
 def banana(a, b, c, d, e):
