@@ -27,6 +27,11 @@ def modes_unsettled(count: int) -> Caveat:
     return Caveat("modes_unsettled", cause, SIMPLIFY)
 
 
+def many_peaks(count: int) -> Caveat:
+    cause = f"The likelihood has more than {count} peaks. The last searches found only minor ones."
+    return Caveat("many_peaks", cause, 'Confirm with effort="thorough".', blocks_trust=False)
+
+
 def few_draws(effective: float) -> Caveat:
     cause = (
         f"The estimate rests on about {effective:.0f} effective draws, too few to know its error."

@@ -92,6 +92,17 @@ class Chains:
                 step = adapted(step, acceptance)
         return step, jump_rate, left
 
+    def spread(self, moves: int) -> Floats:
+        """Move mostly by steps that feel no pull from the proposal; returns the weights on the way."""
+        step, seen = self.space.ndim**-0.5, []
+        for move in range(moves):
+            if move % 6 == 2:
+                self.redraw()
+            else:
+                step = adapted(step, self.wander(2 * step, drift=False))
+            seen.append(self.log_weights)
+        return np.array(seen)
+
     def _labels(self) -> Ints:
         cumulative = np.exp(self.terms - self.log_q).cumsum(axis=0)
         return (cumulative < self.rng.random(len(self.z)) * cumulative[-1]).sum(axis=0)

@@ -3,27 +3,22 @@
 import numpy as np
 
 from marglik.arrays import Bools, Floats
-from marglik.engine.charts import choose_chart, to_chart
+from marglik.engine.charts import bounded_chart, choose_chart, to_chart
 from marglik.engine.cloud import Cloud, squared_norm
-from marglik.engine.clustering import (
-    covariance_root,
-    from_shares,
-    grow,
-    islands,
-    moments,
-    responsibilities,
-)
-from marglik.engine.proposal import Piece, Warp
-from marglik.engine.triangular import causal_order, fit_triangular
-from marglik.engine.warps import Affine, fit_margins, fit_radial
+from marglik.engine.clustering import from_shares, grow, islands, responsibilities
+from marglik.engine.gaussians import Gaussians
+from marglik.engine.proposal import Piece
+from marglik.engine.recipes import best_warps
+from marglik.engine.triangular import Triangular
 from marglik.engine.weights import log_sum
 from marglik.priors.space import Space
 
 HELD_OUT_SHARE = 0.15
 SMALLEST_SHARE = 0.08  # the worse of two fits still guards the tails of the better
 MOST_WARPED_ISLANDS = 12
-MOST_ROTATED_DIMENSIONS = 40
-ICA_ITERATIONS = 25
+MIXTURE_ROWS = 3000
+EXTRAPOLATED_SHARE = 0.6  # relative to the island's other pieces
+LARGEST_STRETCH = 4.0
 
 
 def fit_plain(space: Space, cloud: Cloud, seeds: list[Piece], overlapping: bool) -> Piece:
@@ -47,7 +42,7 @@ def fit_pieces(
     held = rng.random(len(cloud)) < HELD_OUT_SHARE
     if held.all() or not held.any():
         return [fit_plain(space, cloud, seeds, ambitious)]
-    plain = fit_plain(space, cloud[~held], seeds, ambitious)
+    plain = fit_plain(space, cloud[~held].subset(_mixture_rows(space), rng), seeds, ambitious)
     terms, counts = np.maximum(plain.log_terms(space, cloud.z), -1e300), np.exp(cloud.log_w)
     island_of = islands(responsibilities(terms), counts)
     home = island_of[terms.argmax(axis=0)]
@@ -58,8 +53,10 @@ def fit_pieces(
         if sizes[island] < 60 + 4 * space.ndim or not test.any():
             break
         members = island_of == island
-        piece = _fit_warped(space, cloud[train], plain.chart, ambitious)
-        piece = piece.scaled(log_sum(plain.gaussians.log_weights[members]))
+        log_mass = log_sum(plain.gaussians.log_weights[members])
+        piece, *extrapolated = _fit_warped(space, cloud[train], plain.chart, ambitious)
+        piece = piece.scaled(log_mass)
+        warped += [extra.scaled(log_mass + np.log(EXTRAPOLATED_SHARE)) for extra in extrapolated]
         advantage = log_sum(piece.log_terms(space, cloud.z[test]), axis=0)
         advantage -= log_sum(terms[members][:, test], axis=0)
         share = _stacking_share(advantage, counts[test])
@@ -76,64 +73,43 @@ def _stacking_share(advantage: Floats, counts: Floats) -> float:
     return float(shares[scores.argmax(), 0])
 
 
-def _fit_warped(space: Space, cloud: Cloud, chart: Bools, ambitious: bool) -> Piece:
+def _fit_warped(space: Space, cloud: Cloud, chart: Bools, ambitious: bool) -> list[Piece]:
+    """The island's piece and, if the density says that the sample fell short, a second."""
     counts = np.exp(cloud.log_w)
-    chart = choose_chart(space, cloud.z, counts[None], chart)
-    x = to_chart(space, cloud.z, chart)[0]
-    mean, covariance = moments(x, counts)
-    standardise = Affine.of(mean, np.diag(np.sqrt(covariance.diagonal()) + 1e-150))
-    frames = [standardise]
-    if ambitious and 1 < space.ndim <= MOST_ROTATED_DIMENSIONS:
-        whiten = Affine.of(mean, covariance_root(covariance, counts.sum()))
-        rotations = _rotations(whiten.forward(x)[0], counts / counts.sum())
-        frames += [Affine.of(mean, whiten.root @ rotation) for rotation in rotations]
-    candidates = []
-    for frame in frames:
-        y, log_jacobian = frame.forward(x)
-        orders = [causal_order(y, counts)]
-        if ambitious and frame is standardise and (np.diff(orders[0]) != 1).any():
-            orders.append(np.arange(space.ndim))
-        for order in orders:
-            triangular = fit_triangular(y, counts, order)
-            base, change = triangular.forward(y)
-            # Each coefficient would gain half a nat by chance, and lose as much on new points.
-            score = counts @ (log_jacobian + change) - np.count_nonzero(triangular.linear)
-            candidates += _finishes((frame, triangular), base, score, counts)
-    _, warps, base = max(candidates, key=lambda candidate: np.nan_to_num(candidate[0], nan=-np.inf))
+    chart = choose_chart(space, cloud.z, counts[None], chart | bounded_chart(space))
+    warps, base = best_warps(to_chart(space, cloud.z, chart)[0], counts, ambitious)
     mixture = from_shares(base, counts[None])
-    return Piece(chart, warps, grow(mixture, base, counts, True) if ambitious else mixture)
+    if ambitious:
+        stride = 1 + len(base) // _mixture_rows(space)
+        mixture = grow(mixture, base[::stride], counts[::stride], True)
+    pieces = [Piece(chart, warps, mixture)]
+    if len(warps) > 1 and isinstance(warps[1], Triangular) and np.isfinite(cloud.log_l).all():
+        pieces += _extrapolated(space, cloud, Piece(chart, warps[:2], mixture))
+    return pieces
 
 
-def _finishes(
-    warps: tuple[Warp, ...], x: Floats, score: float, counts: Floats
-) -> list[tuple[float, tuple[Warp, ...], Floats]]:
-    """The warps alone and followed by marginal and radial maps, each with its log likelihood."""
-    stages = [(score, warps, x)]
-    for fit in (fit_margins, fit_radial):
-        for score, warps, x in list(stages):
-            if warp := fit(x, counts):
-                y, log_jacobian = warp.forward(x)
-                stages.append((score + counts @ log_jacobian, (*warps, warp), y))
-    return [(score - 0.5 * counts @ squared_norm(y), warps, y) for score, warps, y in stages]
+def _extrapolated(space: Space, cloud: Cloud, piece: Piece) -> list[Piece]:
+    """Regress the log density on each warped coordinate and its square.
 
-
-def _rotations(white: Floats, weights: Floats) -> list[Floats]:
-    """Axes in which a rotated posterior may be simple.
-
-    The first come from its third moments, which point along bananas and funnels. The second are
-    independent components (Hyvarinen 1999), started from the first.
+    A sample that has yet to spread, as down a funnel, still shows which way the density leans.
     """
-    # Taming the far tail keeps a few points from deciding every direction.
-    tame = white / (1 + squared_norm(white) / (4 * white.shape[1]))[:, None] ** 0.5
-    tame -= weights @ tame
-    third = np.array([((tame.T * (weights * column)) @ tame).ravel() for column in tame.T])
-    skewed = axes = np.linalg.eigh(third @ third.T)[1][:, ::-1]
-    for _ in range(ICA_ITERATIONS):
-        views = white @ axes
-        bent, slope = np.tanh(views), 1 / np.cosh(np.clip(views, -20, 20)) ** 2
-        kurtic = white.T @ (weights[:, None] * bent) - axes * (weights @ slope)
-        lopsided = white.T @ (weights[:, None] * slope) - axes * (weights @ (-2 * bent * slope))
-        pull = sum(term * (term * axes).sum(axis=0) for term in (kurtic, lopsided))
-        left, _, right = np.linalg.svd(pull + 1e-6 * axes)
-        axes = left @ right
-    return [skewed, axes]
+    base, log_jacobian = piece.to_base(space, cloud.z)
+    root_counts, ndim = np.exp(cloud.log_w / 2), space.ndim
+    design = np.hstack([base, -0.5 * base**2, np.ones((len(base), 1))]) * root_counts[:, None]
+    excess = cloud.log_p - log_jacobian + 0.5 * squared_norm(base)
+    excess = (excess - np.median(excess)) * root_counts
+    if not (np.isfinite(design).all() and np.isfinite(excess).all()):
+        return []
+    coefficients = np.linalg.lstsq(design.T @ design, design.T @ excess)[0]
+    precision = np.clip(1 + coefficients[ndim:-1], LARGEST_STRETCH**-2, 2.0)
+    mean = np.clip(coefficients[:ndim] / precision, -LARGEST_STRETCH, LARGEST_STRETCH)
+    divergence = 0.5 * (mean**2 + 1 / precision - 1 + np.log(precision))
+    unexplained = np.sum((excess - design @ coefficients) ** 2) / np.sum(root_counts**2)
+    if divergence.max() < 0.15 + unexplained / 2:
+        return []
+    gaussian = Gaussians.of(np.zeros(1), mean[None], np.diag(precision**-0.5)[None])
+    return [Piece(piece.chart, piece.warps, gaussian)]
+
+
+def _mixture_rows(space: Space) -> int:
+    return MIXTURE_ROWS + 100 * space.ndim

@@ -10,7 +10,7 @@ import numpy as np
 
 from marglik.arrays import Floats
 from marglik.engine import caveats
-from marglik.engine.chains import Chains, adapted
+from marglik.engine.chains import Chains
 from marglik.engine.cloud import Cloud
 from marglik.engine.contract import Target
 from marglik.engine.sampler import Sampler
@@ -60,20 +60,13 @@ def call_witnesses(
     steps: int,
     rng: np.random.Generator,
 ) -> tuple[Audit, Cloud]:
-    """Move the chains, mostly by steps that feel no pull from the proposal, and weigh them."""
-    chains, step, seen = Chains(space, sampler.proposal, target, start, rng), space.ndim**-0.5, []
-    for move in range(steps):
-        if move == 0:
-            chains.jump()  # lets a chain leave a mode that is covered but holds little mass
-        elif move % 6 == 2:
-            chains.redraw()
-        else:
-            step = adapted(step, chains.wander(2 * step, drift=False))
-        if move >= steps // 2:
-            seen.append(chains.log_weights)
+    """Let the chains wander, and weigh them."""
+    chains = Chains(space, sampler.proposal, target, start, rng)
+    chains.jump()  # lets a chain leave a mode that is covered but holds little mass
+    seen = chains.spread(steps)[steps // 2 :]
     if len(sampler.steps):
-        seen = [sampler.log_weights_at(space, target, chains.cloud, rng)]
-    return Audit(np.array(seen)), chains.cloud.weighted(seen[-1])
+        seen = sampler.log_weights_at(space, target, chains.cloud, rng)[None]
+    return Audit(seen), chains.cloud.weighted(seen[-1])
 
 
 def verdict(tally: Tally, audit: Audit) -> tuple[float, list[Caveat]]:

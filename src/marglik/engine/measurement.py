@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from marglik.engine.chains import Chains, adapted
+from marglik.engine.chains import Chains
 from marglik.engine.cloud import Cloud
 from marglik.engine.contract import BudgetSpent
 from marglik.engine.judge import call_witnesses, check_limits, verdict
@@ -26,7 +26,7 @@ def audit(run: Context, state: State) -> State:
     sampler, pilot, sizes = state.sampler, state.pilot, run.sizes
     planned = int(min(draws_needed(run, pilot, sampler.cost), 1e12))
     # A long measurement is worth a long audit.
-    steps = int(np.clip(planned / (10 * sizes.witnesses), 1, 8) * sizes.witness_steps)
+    steps = int(np.clip(planned / (50 * sizes.witnesses), 1, 6) * sizes.witness_steps)
     count = min(sizes.witnesses, run.target.calls_left // (3 * (steps + sampler.cost)))
     if count < 10 or not pilot.n_allowed:
         raise BudgetSpent
@@ -72,10 +72,7 @@ def _review(run: Context, state: State) -> State:
     is_lumpy = tally.tail_error > tally.sampling_error or error > 1.3 * tally.error
     if (doubts or is_lumpy or growth > LONGEST_EXTENSION) and _may_retry(run, state):
         heavy = tally.kept[np.argsort(-tally.kept.log_w)[:OUTLIER_CLIMBS]]
-        state = replace(
-            state, pilot=tally, pool=state.pool + tally.kept.thinned(4000, run.rng).counted()
-        )
-        return _retry(run, state, heavy, state.walkers)
+        return _retry(run, replace(state, pilot=tally), heavy, state.walkers)
     if doubts or any(caveat.blocks_trust for caveat in state.caveats):
         return replace(state, stage="done", gave_up=True)
     planned = int(tally.n * np.clip(growth, 1.3, LONGEST_EXTENSION))
@@ -98,17 +95,16 @@ def _retry(run: Context, state: State, strays: Cloud, walkers: Cloud) -> State:
     size = min(run.sizes.witnesses, run.target.calls_left // 100 + 1)
     start = strays.weighted(0.0).resampled(size, run.rng)
     chains = Chains(run.space, state.sampler.proposal, run.target, start, run.rng)
-    step = state.step
-    for _ in range(run.sizes.witness_steps):
-        step = adapted(step, chains.wander(step, drift=False))
-    total = np.exp(state.pool.log_w).sum()
+    chains.spread(run.sizes.witness_steps)
+    total = max(np.exp(state.pool.log_w).sum(), state.pilot.effective_size)
     lesson = chains.cloud.weighted(min(0.0, np.log(share * total / size)))
     return replace(
         state,
         stage="fit",
         pool=state.pool + lesson,
+        pool_log_z=state.pilot.log_z,
         walkers=walkers.weighted(0.0) + state.walkers[len(walkers) :],
         retries=state.retries + 1,
-        fits=min(state.fits + 1, MOST_FITS - 2),
+        fits=min(state.fits, MOST_FITS - 2),
         variances=(),
     )

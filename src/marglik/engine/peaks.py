@@ -1,11 +1,18 @@
 """The local maxima found so far, each with its Laplace approximation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from marglik.arrays import Bools, Floats
-from marglik.engine.charts import bounded_chart, tangent_in_chart, tangent_in_latent, to_chart
+from marglik.engine.charts import (
+    bounded_chart,
+    from_chart,
+    tangent_in_chart,
+    tangent_in_latent,
+    to_chart,
+)
 from marglik.engine.climbing import Climbers
 from marglik.engine.cloud import LOG_2PI, Cloud
 from marglik.engine.contract import Target
@@ -13,6 +20,8 @@ from marglik.engine.gaussians import Gaussians
 from marglik.engine.proposal import Piece, reach_of
 from marglik.engine.weights import log_sum
 from marglik.priors.space import Space
+
+Explored = Callable[[Floats, Floats], Bools]  # of latents and their log densities
 
 FIRST_WIDTH = 0.3  # of a climber's basis, in prior standard deviations
 CALIBRATION_STEP = 1.5  # widths matched here give the right mass for a cusp as for a Gaussian
@@ -73,7 +82,14 @@ def invertible(roots: Floats, centres: Floats) -> Floats:
     return np.where(np.isfinite(np.linalg.slogdet(roots)[1])[:, None, None], roots, smallest)
 
 
-def climb(space: Space, target: Target, starts: Floats, known: Peaks, calls: int) -> Peaks:
+def climb(
+    space: Space,
+    target: Target,
+    starts: Floats,
+    known: Peaks,
+    calls: int,
+    explored: Explored | None = None,
+) -> Peaks:
     """Climb from each start, in at most about `calls` calls, and return the peaks that are new."""
     ndim, limit = space.ndim, target.n_calls + calls
     bases = np.tile(FIRST_WIDTH * np.eye(ndim), (len(starts), 1, 1))
@@ -85,7 +101,7 @@ def climb(space: Space, target: Target, starts: Floats, known: Peaks, calls: int
     for chart in charts:
         y, bases = tangent_in_chart(space, starts, bases, chart)
         climbers = Climbers(space, target, chart, y, invertible(bases, y))
-        arrival = _Arrival(known + found, space, chart)
+        arrival = _Arrival(known + found, space, chart, explored)
         iterations = (30 + 2 * min(ndim, 25)) // len(charts)
         arrived = climbers.run(iterations, arrival, limit - target.n_calls)
         ended = np.flatnonzero(~arrived & (climbers.converged | (chart is charts[-1])))
@@ -101,17 +117,21 @@ def climb(space: Space, target: Target, starts: Floats, known: Peaks, calls: int
 
 
 class _Arrival:
-    """Tells which points lie on the slopes of a known peak, where its quadratic describes them."""
+    """Tells which points are on explored ground, or on a known peak where its quadratic holds."""
 
-    def __init__(self, peaks: Peaks, space: Space, chart: Bools) -> None:
+    def __init__(self, peaks: Peaks, space: Space, chart: Bools, explored: Explored | None) -> None:
+        self.space, self.chart, self.explored = space, chart, explored
         self.log_p = peaks.log_p[:, None]
         self.gaussians = peaks.in_chart(space, chart) if len(peaks) else None
 
     def __call__(self, y: Floats, heights: Floats) -> Bools:
-        if self.gaussians is None:
-            return np.zeros(len(y), bool)
-        drops = self.gaussians.squared_distances(y) / 2
-        return _on_slope(drops, self.log_p - heights, y.shape[1]).any(axis=0)
+        arrived = np.zeros(len(y), bool)
+        if self.gaussians is not None:
+            drops = self.gaussians.squared_distances(y) / 2
+            arrived = _on_slope(drops, self.log_p - heights, y.shape[1]).any(axis=0)
+        if self.explored is not None:
+            arrived |= self.explored(from_chart(self.space, y, self.chart), heights)
+        return arrived
 
 
 def _on_slope(predicted: Floats, actual: Floats, ndim: int) -> Bools:
@@ -163,8 +183,9 @@ def has_pedestal(space: Space, target: Target, peaks: Peaks, rng: np.random.Gene
     piece = peaks[:1].piece(space)
     narrowest = np.linalg.svd(peaks.roots[0], compute_uv=False)[-1]
     radii = ratio ** np.arange(1, min(60, 2 + np.log(1 / max(narrowest, 1e-30)) / np.log(ratio)))
-    white = rng.standard_normal((rays, 1, space.ndim)) * radii[:, None]
-    white = white.reshape(-1, space.ndim)
+    white = rng.standard_normal((rays, 1, space.ndim))
+    white *= np.sqrt(space.ndim) / np.linalg.norm(white, axis=2, keepdims=True)
+    white = (white * radii[:, None]).reshape(-1, space.ndim)
     z = piece.from_base(space, piece.gaussians.colour(white, np.zeros(len(white), int)))
     z[(np.abs(z) > reach_of(peaks.z)).any(axis=1)] = np.nan
     cloud = Cloud.evaluate(z, target)

@@ -18,7 +18,12 @@ from marglik.engine.weights import effective_size, log_sum
 
 AIM = 0.85  # of tol: a pilot's variance is itself uncertain
 MOST_FITS = 12
-MOST_DOUBLINGS = 5
+ROUND_GROWTH = 1.5
+LARGEST_ROUND = 30_000
+HEAVY_WEIGHT = 4.0  # relative to the mean
+LARGEST_DRAW_SHARE = 0.15
+MOST_COPIES = 500
+SPREADING_MOVES = 4
 PROGRESS = 0.75  # a round that keeps more of the variance than this has stalled
 POOR_EFFICIENCY = 0.02  # below it, chains teach the fit more than draws do
 ANNEALING_VARIANCE = 60.0  # above it, annealed draws are cheaper than plain ones
@@ -35,47 +40,63 @@ def draws_needed(run: Context, pilot: Tally, cost: int = 1) -> float:
 
 
 def _round_size(run: Context, state: State) -> int:
-    doublings = min(max(state.fits - 1, 0), MOST_DOUBLINGS)
-    return max(run.sizes.pilot, 20 * run.space.ndim) * 2**doublings
+    growth = ROUND_GROWTH ** max(state.fits - 1, 0)
+    return int(min(max(run.sizes.pilot, 30 * run.space.ndim) * growth, LARGEST_ROUND))
 
 
 def pilot(run: Context, state: State) -> State:
     """Try the proposal, and decide whether a better one would repay its cost."""
     assert state.sampler is not None
-    size = min(_round_size(run, state), 40_000, run.target.calls_left // 4)
+    size = min(_round_size(run, state), run.target.calls_left // 4)
     if size < 10:
         raise BudgetSpent
     draws = state.sampler.draw(run.space, run.target, size, run.rng)
     tally = Tally.empty(run.space.ndim).adding(draws, run.rng)
     variances = (*state.variances, tally.variance)
-    state = _pooled(run, replace(state, pilot=tally, variances=variances))
+    state = replace(state, pilot=tally, variances=variances)
 
-    cheap = draws_needed(run, tally) <= max(6 * size, run.sizes.smallest_measure)
-    steady = (
-        tally.tail_error < max(tally.sampling_error, run.tol) and tally.effective_size > size / 30
-    )
-    stalled = len(variances) > 3 and min(variances[-2:]) > PROGRESS * min(variances[:-2])
-    stalled &= tally.effective_size > 20  # until then the variance only reflects the pilot's size
-    spent = state.fits >= MOST_FITS or run.target.calls_left < 4 * size
-    if cheap and steady:
+    needed = draws_needed(run, tally)
+    steady = tally.tail_error < max(tally.sampling_error, run.tol)
+    steady &= tally.effective_size > size / 30
+    # A refit costs about as much as some thousands of draws, and more as the rounds go on.
+    if steady and needed <= max(5 * size + 2500 * state.fits, run.sizes.smallest_measure):
         return replace(state, stage="audit")
-    if not (stalled or spent or (len(variances) > 4 and tally.effective_size <= 20)):
+    stalled = len(variances) > 4 and min(variances[-2:]) > PROGRESS * min(variances[:-2])
+    stalled &= needed < 25 * size or tally.effective_size < 20
+    if not (stalled or state.fits >= MOST_FITS or run.target.calls_left < 4 * size):
         return replace(state, stage="fit")
     return replace(state, stage="anneal" if tally.variance > ANNEALING_VARIANCE else "audit")
 
 
 def _pooled(run: Context, state: State) -> State:
     """Add the pilot's draws to the pool, which counts for less if they found more mass."""
-    tally, pool = state.pilot, state.pool
-    if not tally.n_allowed:
-        return state
-    # Truncating the weights (Ionides 2008) keeps one draw from deciding the fit.
-    ceiling = tally.log_z + 0.5 * np.log(tally.n)
-    draws = tally.kept.weighted(np.minimum(tally.kept.log_w, ceiling)).counted()
-    if tally.effective_size > 20:
-        pool = pool.weighted(pool.log_w + np.log(0.7) - max(0, tally.log_z - state.pool_log_z))
-    pool = (pool.allowed() + draws).thinned(_pool_size(run, state), run.rng)
+    tally, pool, size = state.pilot, state.pool, _pool_size(run, state)
+    draws = _heavy_draws_spread(run, state).thinned(size, run.rng).counted()
+    pool = pool.weighted(pool.log_w + np.log(0.6) - max(0, tally.log_z - state.pool_log_z))
+    pool = (pool + draws).thinned(size, run.rng)
+    pool = pool.weighted(np.minimum(pool.log_w, 0.0)) if len(pool) < size else pool.counted()
     return replace(state, pool=pool, pool_log_z=max(tally.log_z, state.pool_log_z - 1))
+
+
+def _heavy_draws_spread(run: Context, state: State) -> Cloud:
+    """Share each heavy draw's weight among copies, and let them wander apart.
+
+    The weights stay right, and the fit sees the shape of the ground that the proposal neglects.
+    """
+    assert state.sampler is not None
+    draws, tally = state.pilot.kept, state.pilot
+    # Truncating the weights (Ionides 2008) keeps one draw from deciding the fit.
+    draws = draws.weighted(np.minimum(draws.log_w, tally.log_total + np.log(LARGEST_DRAW_SHARE)))
+    log_ceiling = tally.log_z + np.log(max(HEAVY_WEIGHT, tally.n / MOST_COPIES))
+    heavy = draws.log_w > log_ceiling
+    log_mass = log_sum(draws.log_w[heavy])
+    copies = min(int(2 * np.exp(log_mass - log_ceiling)), run.target.calls_left // 50)
+    if copies < 10:
+        return draws.weighted(np.minimum(draws.log_w, log_ceiling + 1))
+    start = draws[heavy].resampled(copies, run.rng)
+    chains = Chains(run.space, state.sampler.proposal, run.target, start, run.rng)
+    chains.spread(SPREADING_MOVES + run.space.ndim // 2)
+    return draws[~heavy] + chains.cloud.weighted(log_mass - np.log(copies))
 
 
 def _pool_size(run: Context, state: State) -> int:
@@ -87,13 +108,15 @@ def fit(run: Context, state: State) -> State:
     if tally.n_allowed:
         outliers = tally.kept[np.argsort(-tally.kept.log_w)[:OUTLIER_CLIMBS]]
         state = climb_outliers(run, state, outliers[outliers.log_w > tally.log_z + np.log(100)])
-    if tally.n and tally.effective_size < POOR_EFFICIENCY * tally.n:
+    if tally.n and tally.effective_size < min(POOR_EFFICIENCY * tally.n, 10 + 2 * space.ndim):
         state = _walked(run, state)
+    elif tally.n:
+        state = _pooled(run, state)
     seeds = list(state.seeds)
     missed = _missed_peaks(run, state, seeds)
     if len(missed) and tally.n:
         seeds.append(missed.piece(space).scaled(-np.logaddexp(state.pool_log_z, missed.log_z)))
-    pieces = fit_pieces(space, state.pool, seeds, state.fits > 1, run.rng)
+    pieces = fit_pieces(space, _without_small_modes(run, state), seeds, state.fits > 1, run.rng)
     plain = Proposal.of(pieces[:1], np.empty(0)).pieces
 
     missed = _missed_peaks(run, state, pieces)
@@ -107,6 +130,19 @@ def fit(run: Context, state: State) -> State:
     return replace(
         state, stage="pilot", seeds=plain, sampler=Sampler(proposal), fits=state.fits + 1
     )
+
+
+def _without_small_modes(run: Context, state: State) -> Cloud:
+    """Points too few to fit would only blur another component, so their peak speaks for them."""
+    pool, peaks, ndim = state.pool, state.peaks, run.space.ndim
+    counts = np.exp(peaks.log_masses - state.pool_log_z + log_sum(pool.log_w))
+    small = peaks[peaks.converged & (counts < 10 + 2 * ndim) & (counts > 1e-3)]
+    if not len(small):
+        return pool
+    piece = small.piece(run.space)
+    drops = piece.gaussians.squared_distances(piece.to_base(run.space, pool.z)[0]) / 2
+    claimed = ((drops < 10 + 2 * ndim) & (pool.log_p < small.log_p[:, None] + 0.5)).any(axis=0)
+    return pool if claimed.mean() > 0.3 else pool[~claimed]
 
 
 def _missed_peaks(run: Context, state: State, pieces: list[Piece]) -> Peaks:
@@ -130,11 +166,10 @@ def _walked(run: Context, state: State) -> State:
     space, size = run.space, run.sizes.particles + 5 * run.space.ndim
     fresh = size // 4 if len(state.walkers) else size
     start = state.walkers.resampled(size - fresh, run.rng) if fresh < size else state.walkers
-    if len(state.pool):
-        start += state.pool.resampled(fresh, run.rng)
+    if state.pilot.n_allowed:
+        start += state.pilot.kept.resampled(fresh, run.rng)
     if not len(start):
         start = Cloud.evaluate(state.peaks.z[:1], run.target).resampled(size, run.rng)
-    start = Cloud.evaluate(start.z, run.target).allowed() if run.start else start
     chains, step = Chains(space, state.sampler.proposal, run.target, start, run.rng), state.step
     looks = 2 + min(2 * state.fits, _pool_size(run, state) // size - 1)
     moves = max(2, min(10 + space.ndim // 4, run.target.calls_left // (4 * looks * size)))
@@ -143,7 +178,8 @@ def _walked(run: Context, state: State) -> State:
         step, _, memory = chains.mix(step, 0.4, moves)
         if look:
             pool += chains.cloud.weighted(np.log(max((1 - memory) / (1 + memory), 1 / (looks - 1))))
-    return replace(state, walkers=chains.cloud, pool=pool, step=step)
+    log_z = max(state.pilot.log_z, state.pool_log_z)
+    return replace(state, walkers=chains.cloud, pool=pool, pool_log_z=log_z, step=step)
 
 
 def anneal(run: Context, state: State) -> State:

@@ -7,14 +7,15 @@ from marglik.arrays import Floats, Ints
 from marglik.engine.charts import bounded_chart, from_chart, to_chart
 from marglik.engine.cloud import Cloud, squared_norm
 from marglik.engine.contract import Target
-from marglik.engine.peaks import Peaks, climb
-from marglik.engine.proposal import reach_of
+from marglik.engine.peaks import Explored, Peaks, climb
+from marglik.engine.proposal import Piece, reach_of
 from marglik.priors.space import Space
 
 SWEEP_FLOATS = 300_000
 MOST_COMPARED = 1000  # points whose pairwise distances are taken
 MOST_MODELLED = 32  # peaks that predict the likelihood elsewhere
 CANDIDATES_PER_CLIMB = 4
+MOST_TOPS = 3
 VALLEY_PROBES = np.array([0.15, 0.5])
 
 
@@ -25,14 +26,17 @@ def scout(
     seen: Cloud,
     climbs: int,
     rng: np.random.Generator,
+    explored: Explored | None = None,
 ) -> Peaks:
     """New peaks, climbed from those points of `seen` that the known peaks explain least."""
     seen, wanted = seen.allowed(), CANDIDATES_PER_CLIMB * climbs
+    if explored is not None:
+        seen = seen[~explored(seen.z, seen.log_p)]
     if not len(seen):
         return Peaks.none(space.ndim)
     rankings = [_isolated(seen, rng)[:wanted]]
     if len(peaks):
-        rankings.append(_surprising(space, peaks, seen)[:wanted])
+        rankings += [rows[:wanted] for rows in _unexplained(space, peaks, seen)]
     by_rank = np.concatenate(rankings)[
         np.concatenate([np.arange(len(r)) for r in rankings]).argsort()
     ]
@@ -43,7 +47,14 @@ def scout(
         candidates = candidates[np.argsort(~apart, kind="stable")[:count]]
     else:
         candidates = candidates[:climbs]
-    return climb(space, target, candidates.z, peaks, target.calls_left // 4)
+    return climb(space, target, candidates.z, peaks, target.calls_left // 4, explored)
+
+
+def tops(cloud: Cloud, pieces: list[Piece], space: Space) -> Floats:
+    """The best point of each of the best components."""
+    cloud = cloud[np.argsort(-cloud.log_p)]
+    labels = np.vstack([piece.log_terms(space, cloud.z) for piece in pieces]).argmax(axis=0)
+    return cloud.z[np.sort(np.unique(labels, return_index=True)[1])[:MOST_TOPS]]
 
 
 def sweep(
@@ -52,7 +63,7 @@ def sweep(
     peaks: Peaks,
     walkers: Cloud,
     size: int,
-    kept: int,
+    climbs: int,
     rng: np.random.Generator,
 ) -> Cloud:
     """Evaluate scattered points, keeping the most surprising of each batch and a few others.
@@ -72,9 +83,14 @@ def sweep(
         )
         z[(np.abs(z) > reach_of(np.vstack([peaks.z, parents]))).any(axis=1)] = np.nan
         found += Cloud.evaluate(z, target).allowed()
-        if len(found) > kept + MOST_COMPARED:
-            best = found[_surprising(space, peaks, found)[:kept]]
-            found = best + found.subset(MOST_COMPARED, rng)
+        if size > rows:
+            best = [
+                order[: CANDIDATES_PER_CLIMB * climbs]
+                for order in _unexplained(space, peaks, found)
+            ]
+            found = found[
+                np.unique(np.concatenate([*best, rng.permutation(len(found))[:MOST_COMPARED]]))
+            ]
     return found
 
 
@@ -125,19 +141,21 @@ def _predicted(space: Space, peaks: Peaks, z: Floats) -> Floats:
     return peaks.log_p[:, None] + 0.5 * (np.array(prior) - gaussians.squared_distances(y))
 
 
-def _surprising(space: Space, peaks: Peaks, cloud: Cloud) -> Ints:
-    """Rows, those whose likelihood most exceeds the prediction first.
+def _unexplained(space: Space, peaks: Peaks, cloud: Cloud) -> list[Ints]:
+    """Two rankings of the rows whose likelihood exceeds what the peaks predict.
 
-    The excess is compared among points of like prediction, since far out the quadratics all fail.
+    One is by the excess, compared among points of like prediction since far out the quadratics
+    all fail. The other is by height.
     """
     predicted = np.nan_to_num(_predicted(space, peaks[:MOST_MODELLED], cloud.z).max(axis=0))
-    bands = np.array_split(np.argsort(-predicted), min(20, 1 + len(cloud) // 50))
-    scores = np.empty(len(cloud))
-    for band in bands:
-        excess = cloud.log_l[band] - predicted[band]
-        excess -= np.median(excess)
-        scores[band] = excess / (0.1 + np.median(np.abs(excess)))
-    return np.argsort(-scores)
+    excess, scores = cloud.log_l - predicted, np.empty(len(cloud))
+    for band in np.array_split(np.argsort(-predicted), min(20, 1 + len(cloud) // 50)):
+        unusual = excess[band] - np.median(excess[band])
+        scores[band] = unusual / (0.1 + np.median(np.abs(unusual)))
+    # Heavy shoulders of a known peak exceed its quadratic too, but by less than a new peak does.
+    shortfall = np.maximum(cloud.log_l.max(initial=-np.inf) - cloud.log_l, 0.0)
+    high = np.flatnonzero(excess > 5 + space.ndim + shortfall)
+    return [np.argsort(-scores), high[np.argsort(-cloud.log_p[high])]]
 
 
 def _across_valley(space: Space, target: Target, peaks: Peaks, cloud: Cloud) -> np.ndarray:

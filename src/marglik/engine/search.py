@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from marglik.arrays import Bools, Floats
 from marglik.engine import caveats, tempering
 from marglik.engine.cloud import Cloud
 from marglik.engine.contract import BudgetSpent
-from marglik.engine.peaks import Peaks, climb, has_pedestal
+from marglik.engine.peaks import Explored, Peaks, climb, has_pedestal
 from marglik.engine.proposal import Piece, Proposal, reach_of
 from marglik.engine.sampler import Sampler
-from marglik.engine.scouting import CANDIDATES_PER_CLIMB, scout, sweep
+from marglik.engine.scouting import scout, sweep, tops
 from marglik.engine.state import Context, Start, State
 from marglik.engine.tally import Tally, kept_size
 from marglik.engine.weights import effective_size, log_sum
@@ -27,6 +28,7 @@ FEWEST_PARTICLES = 100
 TRAIL_PER_STEP = 300
 LONGEST_TRAIL = 5000
 NEGLIGIBLE_MASS = 2e-3
+RUGGED_ROUNDS = 2
 
 
 def survey(run: Context, state: State) -> State:
@@ -53,16 +55,19 @@ def adopt(run: Context, state: State) -> State:
     given = given_cloud(run.start).thinned(kept_size(run.space.ndim), run.rng)
     walkers = Cloud.evaluate(given.resampled(run.sizes.witnesses, run.rng).z, run.target).allowed()
     if not len(walkers):
-        raise NothingAllowedError("The likelihood is -inf at the draws, so they are not from this model.")
+        raise NothingAllowedError(
+            "The likelihood is -inf at the draws, so they are not from this model."
+        )
     distinct = len(np.unique(given.z.sum(axis=1))) / len(given)
     pool, seed = given.counted(distinct / 2), tempering.prior_piece(run.space.ndim)
     return replace(state, stage="fit", walkers=walkers, pool=pool, seeds=(seed,))
 
 
 def given_cloud(start: Start) -> Cloud:
+    """The user's draws. Their likelihoods are not known."""
     points, log_w = start.points, start.log_weights
-    zeros = np.zeros(len(points))
-    return Cloud(points, zeros, zeros if log_w is None else log_w).allowed()
+    log_w = np.zeros(len(points)) if log_w is None else log_w
+    return Cloud(points, np.full(len(points), np.nan), log_w)[np.isfinite(log_w)]
 
 
 def first_climbs(run: Context, state: State) -> State:
@@ -70,20 +75,23 @@ def first_climbs(run: Context, state: State) -> State:
     space, target, trail = run.space, run.target, state.trail
     start = trail.z[[trail.log_p.argmax()]]
     peaks = climb(space, target, start, state.peaks, target.calls_left // 2)
-    if len(peaks) and peaks.converged[0]:
-        climbs = run.sizes.climbs // (1 if space.ndim <= MOST_TEMPERED_DIMENSIONS else 2)
-        peaks += scout(space, target, peaks, trail, climbs, run.rng)
-    state = replace(state, peaks=peaks)
     if _is_plain(run, peaks):
-        return replace(state, stage="scout")
-    return _begin_tempering(run, state)
+        peaks += scout(space, target, peaks, trail, _climbs(run, 0), run.rng)
+        if len(peaks) == 1:
+            return replace(state, stage="scout", peaks=peaks)
+    return _begin_tempering(run, replace(state, peaks=peaks))
+
+
+def _climbs(run: Context, rounds: int) -> int:
+    costly = run.space.ndim > MOST_TEMPERED_DIMENSIONS
+    return run.sizes.climbs * min(1 + rounds, 4) // (2 if costly else 1)
 
 
 def _is_plain(run: Context, peaks: Peaks) -> bool:
     space = run.space
-    if run.sizes.always_temper or space.is_discrete.any() or len(peaks) != 1:
+    if run.sizes.always_temper or space.is_discrete.any() or not peaks.converged.any():
         return False
-    if not peaks.converged[0] or has_pedestal(space, run.target, peaks, run.rng):
+    if has_pedestal(space, run.target, peaks, run.rng):
         return False
     if space.ndim > MOST_TEMPERED_DIMENSIONS:
         return True
@@ -129,36 +137,52 @@ def temper(run: Context, state: State) -> State:
 
 
 def scout_round(run: Context, state: State) -> State:
-    """Search until a round finds nothing that matters. Each find widens the next round."""
-    space, target, sizes, peaks = run.space, run.target, run.sizes, state.peaks
-    finds = state.scouting_rounds - state.dry_rounds
-    climbs = (
-        sizes.climbs * min(1 + finds, 4) // (1 if space.ndim <= MOST_TEMPERED_DIMENSIONS else 2)
-    )
-    if len(state.walkers) and not state.scouting_rounds:
-        best = state.walkers.z[[state.walkers.log_p.argmax()]]
-        peaks += climb(space, target, best, peaks, target.calls_left // 4)
+    """Search, more widely each round, until nothing that matters turns up."""
+    space, target, sizes, rounds = run.space, run.target, run.sizes, state.scouting_rounds
+    peaks, walkers, climbs = state.peaks, state.walkers, _climbs(run, rounds)
+    if len(walkers) and not rounds:
+        starts = tops(walkers, list(state.seeds), space)
+        peaks += climb(space, target, starts, peaks, target.calls_left // 4)
     seen = state.trail
-    size = min(sizes.sweep * 2 ** min(finds, 3), target.calls_left // 4)
+    size = min(sizes.sweep * 2 ** min(rounds, 3), target.calls_left // 4)
     if len(peaks) and size:
-        kept = CANDIDATES_PER_CLIMB * climbs
-        seen = sweep(space, target, peaks, state.walkers, size, kept, run.rng) + seen
-    if size or len(state.walkers):
-        peaks += scout(space, target, peaks, seen, climbs, run.rng)
+        seen = sweep(space, target, peaks, walkers, size, climbs, run.rng) + seen
+    before = peaks
+    if size or len(walkers):
+        peaks += scout(space, target, peaks, seen, climbs, run.rng, _explored(space, state))
 
-    found = peaks[~np.isin(peaks.log_p, state.peaks.log_p)]
-    found = found[uncovered(space, found, list(state.seeds), state.pool_log_z)]
-    gained = np.exp(found.log_z - np.logaddexp(peaks.log_z, state.pool_log_z))
+    found = peaks[~np.isin(peaks.log_p, before.log_p)]
+    missed = found[uncovered(space, found, list(state.seeds), state.pool_log_z)]
+    gained = np.exp(missed.log_z - np.logaddexp(peaks.log_z, state.pool_log_z))
     dry = 0 if gained > NEGLIGIBLE_MASS else state.dry_rounds + 1
-    rounds = state.scouting_rounds + 1
-    state = replace(state, peaks=peaks, scouting_rounds=rounds, dry_rounds=dry, trail=seen[:0])
-    if not dry and state.tempering is None:
-        return _begin_tempering(run, state)
-    if dry < sizes.dry_rounds and rounds < sizes.scouting_rounds:
+    state = replace(state, peaks=peaks, scouting_rounds=rounds + 1, dry_rounds=dry, trail=seen[:0])
+    if state.tempering is None and (not dry or len(found) > 2):
+        return _begin_tempering(run, replace(state, scouting_rounds=0))
+    # Where most climbs end at peaks not seen before, one dry round proves little.
+    rugged = found.converged.sum() > max(2, climbs / 3)
+    if dry < sizes.dry_rounds + RUGGED_ROUNDS * rugged and rounds + 1 < sizes.scouting_rounds:
         return state
     if gained > max(run.tol, NEGLIGIBLE_MASS):
         state = replace(state, caveats=(*state.caveats, caveats.modes_unsettled(len(peaks))))
+    elif rugged:
+        state = replace(state, caveats=(*state.caveats, caveats.many_peaks(len(peaks))))
     return _hand_over(run, state)
+
+
+def _explored(space: Space, state: State) -> Explored | None:
+    """A test for points in the bulk of the particles, from where climbing would teach nothing."""
+    if not len(state.walkers):
+        return None
+    proposal = Proposal.of(list(state.seeds), np.empty(0))
+    floor = np.quantile(state.walkers.log_p, 0.1)
+    log_q = proposal.log_density(space, state.walkers.z)
+    thinnest, heaviest = np.quantile(log_q, 0.05), np.quantile(state.walkers.log_p - log_q, 0.95)
+
+    def explored(z: Floats, log_p: Floats) -> Bools:
+        log_q = proposal.log_density(space, z)
+        return (log_p > floor) & (log_q > thinnest) & (log_p - log_q < heaviest + 1)
+
+    return explored
 
 
 def uncovered(space: Space, peaks: Peaks, pieces: list[Piece], log_z: float) -> np.ndarray:

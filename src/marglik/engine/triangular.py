@@ -13,9 +13,9 @@ SELECTION_THRESHOLD = 14.0  # squared t statistic
 MOST_TERMS = 8
 SHORTLIST = 12
 MOST_PRODUCTS = 2500  # candidate products x_j x_k for one coordinate
-RANGE_MARGIN = 0.3  # polynomials are held constant this far beyond the sample's range
+RANGE_MARGIN = 0.6  # polynomials are held constant this far beyond the sample's range
 LARGEST_LOG_SCALE = 25.0
-ORDERING_ROWS = 1000
+ORDERING_ROWS = 800
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,12 @@ class Triangular:
             rows[i] += self.linear[i, :i] @ rows[:i] + self.offsets[i]
             np.minimum(np.maximum(rows[i], self.low[i]), self.high[i], out=table[i + 1])
         return rows[self.order.argsort()].T
+
+    @property
+    def n_parameters(self) -> float:
+        """A term chosen from among many counts as several."""
+        chosen = sum(len(part.factors) for part in self.bends + self.flares if part is not None)
+        return np.count_nonzero(self.linear) + 4 * chosen
 
 
 def causal_order(x: Floats, counts: Floats) -> Ints:

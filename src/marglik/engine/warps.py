@@ -35,6 +35,10 @@ class Affine:
     def inverse(self, y: Floats) -> Floats:
         return self.mean + y @ self.root.T
 
+    @property
+    def n_parameters(self) -> float:
+        return np.count_nonzero(self.root) / 2
+
 
 @dataclass(frozen=True)
 class Margins:
@@ -57,6 +61,10 @@ class Margins:
             x[:, column] = _broken_line(y[:, column], self.levels, knots)[0]
         return x
 
+    @property
+    def n_parameters(self) -> float:
+        return len(self.columns) * (len(self.levels) - 2 * TAIL_SEGMENTS - 2)
+
 
 @dataclass(frozen=True)
 class Radial:
@@ -73,6 +81,10 @@ class Radial:
 
     def inverse(self, y: Floats) -> Floats:
         return Radial(self.levels, self.knots).forward(y)[0]
+
+    @property
+    def n_parameters(self) -> float:
+        return len(self.levels) - 2 * TAIL_SEGMENTS
 
 
 def fit_margins(x: Floats, counts: Floats) -> Margins | None:
