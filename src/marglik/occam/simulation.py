@@ -60,16 +60,20 @@ class SimulatedStudy:
 
     @property
     def warnings(self) -> tuple[Caveat, ...]:
-        return tuple(
-            Caveat(
-                "untrusted_runs",
-                f"{(~runs).sum()} of the {len(runs)} evidences under {name} are not trusted.",
-                "They are counted as they stand, and as undecided. Run marglik.evidence on one of "
-                "those data sets to see why, or raise effort or max_calls.",
-            )
-            for name, runs in zip(self.names, self.run_trusted, strict=True)
-            if not runs.all()
-        )
+        caveats = []
+        for name, trusted, log_z in zip(self.names, self.run_trusted, self.log_z, strict=True):
+            share = f"of the {len(trusted)} evidences under {name}"
+            if count := np.sum(~trusted):
+                remedy = (
+                    "They are counted as they stand, and as undecided. Run marglik.evidence on one "
+                    "of those data sets to see why, or raise effort or max_calls."
+                )
+                caveats.append(Caveat("untrusted_runs", f"{count} {share} are untrusted.", remedy))
+            if count := np.sum(trusted & np.isneginf(log_z)):
+                cause = f"{count} {share} count as 0, since no point tried allowed the data."
+                remedy = "If a small part of the prior could allow them, raise effort."
+                caveats.append(Caveat("forbidden_data_sets", cause, remedy, blocks_trust=False))
+        return tuple(caveats)
 
     @property
     def entropy(self) -> dict[str, float]:
@@ -98,7 +102,7 @@ class SimulatedStudy:
 
     def order(self, distance: str = "euclidean") -> Ints:
         """The data sets from left to right of the plot."""
-        return order_data_sets(softmax(self.log_z, axis=0).T, distance=distance)
+        return order_data_sets(self._shares().T, distance=distance)
 
     def plot(
         self, ax: "Axes | None" = None, *, distance: str = "euclidean", log: bool = False
@@ -111,7 +115,7 @@ class SimulatedStudy:
         from marglik.occam.plots import plot_draws
 
         order = self.order(distance)
-        heights = self.log_z if log else len(self.names) * softmax(self.log_z, axis=0)
+        heights = self.log_z if log else len(self.names) * self._shares()
         curves = dict(zip(self.names, heights[:, order], strict=True))
         return plot_draws(curves, self.source[order], ax, log=log)
 
@@ -132,6 +136,9 @@ class SimulatedStudy:
             *(recovery_blocks(self.recovery) if len(self.names) > 1 else []),
             *map(str, self.warnings),
         ]
+
+    def _shares(self) -> Floats:
+        return softmax(np.maximum(self.log_z, np.finfo(float).min), axis=0)
 
     def _surprises(self) -> dict[str, Floats]:
         return {
@@ -253,10 +260,14 @@ def _score(payload: Any, task: tuple[str, Any, bool, np.random.Generator]) -> tu
         try:
             # A copy, so that a model that edits its data cannot change what the next one sees.
             model = _build(builders[name], deepcopy(data))
+            if not model.space.names and np.isneginf(model.evaluate(np.empty((1, 0)))).all():
+                raise NothingAllowedError("The likelihood is 0, and there are no parameters.")
             result = evidence(model, rng=rng, progress=False, **settings)
         except NothingAllowedError as error:
             if is_own:
                 error.add_note("Its own simulator drew these data: the two must agree.")
                 raise
             return (-np.inf, 0.0, True), 0
-    return (result.log_z, result.log_z_error, result.trusted), result.n_calls
+    # A budget can end a run before it has any estimate; that run is untrusted.
+    log_z = -np.inf if np.isnan(result.log_z) else result.log_z
+    return (log_z, result.log_z_error, result.trusted), result.n_calls
