@@ -1,2 +1,155 @@
-def changepoints() -> None:
-    raise NotImplementedError
+"""`marglik changepoints`: how many changes, and when?"""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from marglik.cli import counting
+from marglik.cli.shared import RunOptions, comparing
+from marglik.cli.table_options import Data, Dates, Decimal, Delimiter, Header, Sheet
+from marglik.errors import InputError
+
+if TYPE_CHECKING:
+    from marglik.cli.timeline import Timeline
+    from marglik.results.blocks import Block
+
+# Segments are summarised between the changes that are at least this probable.
+LIKELY = 0.5
+
+
+class Kind(StrEnum):
+    EVENTS = "events"
+    COUNTS = "counts"
+    LEVELS = "levels"
+
+
+@comparing(tol=0.03)
+def changepoints(
+    data: Data,
+    time: Annotated[
+        str | None, counting.column("Dates or numbers. Default: the first such column.")
+    ] = None,
+    value: Annotated[
+        str | None, counting.column("Counts or levels. Without any, each row is an event.")
+    ] = None,
+    kind: Annotated[
+        Kind | None, typer.Option(case_sensitive=False, help="Default: judged from the table.")
+    ] = None,
+    errors: Annotated[str | None, counting.column("Each level's standard deviation.")] = None,
+    noise: Annotated[
+        float | None, typer.Option(metavar="SD", help="The levels' known standard deviation.")
+    ] = None,
+    window: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="FROM TO", help="When the watch for events began and ended."),
+    ] = None,
+    level_prior: Annotated[
+        str | None,
+        typer.Option(metavar="PRIOR", help="Such as 'Gamma(1, rate=200)' or 'Normal(0, 10)'."),
+    ] = None,
+    count: Annotated[
+        str | None, typer.Option(metavar="PRIOR", help="On the count: 2, 0-10 or Poisson(3).")
+    ] = None,
+    max_count: Annotated[int, typer.Option(min=1, help="The most changes allowed.")] = 30,
+    dates: Dates = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    delimiter: Delimiter = None,
+    header: Header = None,
+    *,
+    run: RunOptions,
+) -> None:
+    """How many times did a rate or a level change, and when?"""
+    from marglik import models, tables
+    from marglik.cli.prior_text import parse_prior
+    from marglik.cli.timeline import read_timeline
+
+    if errors and noise is not None:
+        raise InputError("Give --errors or --noise, not both.")
+    frame = tables.read_table(
+        data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header
+    )
+    line = read_timeline(frame, time, value, errors, kind, dates)
+    model = models.changepoints(
+        line.times,
+        line.values,
+        kind=kind.value if kind else None,
+        window=line.window(window, dates) if window else None,
+        noise=line.errors if errors else noise,
+        level_prior=parse_prior(level_prior, "--level-prior"),
+        count=counting.count_prior(count),
+        max_count=max_count,
+    )
+    if line.clock.origin is not None:
+        model.notes += (f"Times are in days since {line.clock.origin.date()}, and rates per day.",)
+    comparison = run.compare({"changepoints": model})
+    components = counting.components_of(comparison["changepoints"], "changes", "time")
+    found = [_change(each, line) for each in components]
+    likely = sorted(each.median["time"] for each in components if each.probability >= LIKELY)
+    segments = _segments(likely, line, *model.prior["changes"].attributes["time"].parameters)
+    blocks = _blocks(found, segments, line)
+    counting.finish(run, comparison, "changes", found, blocks, line.notes, segments=segments)
+
+
+def _stated(time: float, line: Timeline) -> str | float:
+    return float(time) if line.clock.origin is None else line.clock.label(time)
+
+
+def _change(component: Any, line: Timeline) -> dict[str, Any]:
+    """In a series, a change is dated by the first observation after it."""
+    times = [getattr(component, name)["time"] for name in ("median", "low", "high")]
+    if line.values is not None:
+        times = list(line.times[line.times.searchsorted(times)])
+    stated = (_stated(time, line) for time in times)
+    fields = dict(zip(("time", "earliest", "latest"), stated, strict=True))
+    return {"probability": component.probability, **fields}
+
+
+def _segments(changes: list[float], line: Timeline, start: float, stop: float) -> list[dict]:
+    """The plain average, or the number of events per unit of time, between the changes."""
+    edges = [float(start), *changes, float(stop)]
+    firsts = [0, *line.times.searchsorted(changes).tolist(), len(line.times)]
+    segments = []
+    for (begin, end), (first, last) in zip(pairwise(edges), pairwise(firsts), strict=True):
+        if line.values is None:
+            level = {"rate": (last - first) / (end - begin)}
+        elif first < last:
+            begin, end = line.times[[first, last - 1]]
+            level = {"mean": line.values[first:last].mean()}
+        else:
+            continue
+        ends = {"from": _stated(begin, line), "to": _stated(end, line)}
+        segments.append({**ends, "rows": last - first, **level})
+    return segments
+
+
+def _blocks(found: list[dict], segments: list[dict], line: Timeline) -> list[Block]:
+    import numpy as np
+
+    from marglik.results.blocks import Table
+    from marglik.results.digits import percent, to_spread
+
+    wait = np.ptp(line.times) / len(line.times)
+
+    def text(time: str | float) -> str:
+        if isinstance(time, str):
+            return time
+        return to_spread(time, wait) if line.values is None else f"{time:.12g}"
+
+    blocks: list[Block] = []
+    rows = [
+        (percent(each["probability"]), *(text(each[key]) for key in ("time", "earliest", "latest")))
+        for each in found
+        if each["probability"] >= counting.LEAST_COMPONENT_SHOWN
+    ]
+    if rows:
+        when = "change at" if line.values is None else "new level from"
+        blocks.append(Table(("exists", when, "2.5%", "97.5%"), rows, left=()))
+    level = "rate" if line.values is None else "mean"
+    rows = [(text(s["from"]), text(s["to"]), f"{s['rows']:,}", f"{s[level]:.6g}") for s in segments]
+    header = ("from", "to", "events" if line.values is None else "values", level)
+    return [*blocks, Table(header, rows, left=())]

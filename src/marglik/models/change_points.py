@@ -246,6 +246,7 @@ class _Series:
             vectorized=True,
             name=name,
             data=self.values,
+            data_x=np.repeat(self.times, np.diff(self.segments.bounds)),
             mock=self.mock,
             review=self.review,
             notes=[self.note, POSITION_PRIOR],

@@ -1,0 +1,51 @@
+"""Thirty peaks in 5,000 channels: how many are recovered, and how soon?
+
+python -m benchmarks.peaks [--peaks 30] [--channels 5000] [--tol 1] [--seed 0]
+"""
+
+import argparse
+import time
+
+import numpy as np
+
+import marglik as ml
+
+WIDTHS = (8, 30)  # full widths at half maximum, in channels
+HEIGHTS = (5, 50)  # in units of the noise
+
+
+def spectrum(n_peaks: int, n_channels: int, rng: np.random.Generator):
+    """x, y and the true centres: jittered about even places, on a curved baseline."""
+    x = np.arange(float(n_channels))
+    centres = (np.arange(n_peaks) + rng.uniform(0.1, 0.9, n_peaks)) * n_channels / n_peaks
+    widths, heights = rng.uniform(*WIDTHS, n_peaks), rng.uniform(*HEIGHTS, n_peaks)
+    lines = heights @ 0.5 ** (4 * ((x - centres[:, None]) / widths[:, None]) ** 2)
+    baseline = 20 + 5 * (x / n_channels) ** 2
+    return x, baseline + lines + rng.normal(size=n_channels), centres
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peaks", type=int, default=30)
+    parser.add_argument("--channels", type=int, default=5000)
+    parser.add_argument("--tol", type=float, default=1.0)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--known-noise", action="store_true")
+    parser.add_argument("--max-time", type=float)
+    args = parser.parse_args()
+    x, y, centres = spectrum(args.peaks, args.channels, np.random.default_rng(args.seed))
+    model = ml.models.peaks(x, y, noise=1.0 if args.known_noise else None)
+    start = time.process_time()
+    result = ml.evidence(model, tol=args.tol, rng=args.seed, max_time=args.max_time)
+    cpu_s = time.process_time() - start
+    found = np.array([c.mean["centre"] for c in result.components("peaks") if c.probability > 0.5])
+    near = abs(found[:, None] - centres) < WIDTHS[0] / 2
+    counts = {k: round(p, 3) for k, p in result.count_probabilities("peaks").items() if p > 0.005}
+    print(f"log Z = {result.log_z:.2f} +- {result.log_z_error:.2f}; trusted: {result.trusted}")
+    print(f"Recovered {near.any(axis=0).sum()} of {args.peaks}; {(~near.any(axis=1)).sum()} false")
+    print(f"P(count): {counts}")
+    print(f"{cpu_s:.1f} CPU seconds, {result.n_calls:,} calls", *result.warnings, sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""What `peaks` and `changepoints` both say: how many there are, and under which priors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from marglik.errors import InputError
+
+if TYPE_CHECKING:
+    from marglik.cli.shared import RunOptions
+    from marglik.results.blocks import Block
+    from marglik.results.comparison import Comparison
+    from marglik.results.result import Result
+
+LEAST_PROBABILITY_SHOWN = 0.001
+# Rarer components are in the JSON only.
+LEAST_COMPONENT_SHOWN = 0.1
+
+
+def column(help: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=help, show_default=False)
+
+
+def other_numeric_columns(frame: Any, *taken: str | None) -> list[str]:
+    from marglik.tables.columns import find_column, holds_numbers
+
+    skipped = [find_column(frame, name) for name in taken if name] + [frame.attrs.get("row_labels")]
+    return [
+        name
+        for name in frame.columns
+        if name not in skipped
+        and holds_numbers(frame, find_column(frame, name))
+        and frame[name].notna().any()
+    ]
+
+
+def count_prior(text: str | None) -> Any:
+    """Read --count: "3", "0-10" or "Poisson(3)"."""
+    import re
+
+    import marglik as ml
+
+    if text is None:
+        return None
+    if found := re.fullmatch(r"\s*(\d+)\s*(?:(?:-|\.\.)\s*(\d+))?\s*", text):
+        return range(int(found[1]), int(found[2] or found[1]) + 1)
+    if found := re.fullmatch(r"\s*poisson\(\s*(\d+\.?\d*|\.\d+)\s*\)\s*", text, re.IGNORECASE):
+        return ml.Poisson(float(found[1]))
+    raise InputError(f"--count takes a number, a range such as 0-10, or Poisson(3); got {text!r}.")
+
+
+def components_of(result: Result, family: str, key: str) -> list[Any]:
+    return (
+        sorted(result.components(family), key=lambda each: each.mean[key])
+        if len(result.posterior)
+        else []
+    )
+
+
+def finish(
+    run: RunOptions,
+    comparison: Comparison,
+    family: str,
+    components: Sequence[dict[str, Any]],
+    blocks: Sequence[Block],
+    notes: Sequence[str],
+    **more: Any,
+) -> None:
+    """Print the one model of `comparison`; `blocks` show the same `components` as text."""
+    from marglik.results.blocks import Table, as_text
+    from marglik.results.digits import percent
+    from marglik.results.text import prior_blocks
+
+    result = comparison[comparison.best]
+    counts = result.count_probabilities(family) if len(result.posterior) else {}
+    shown: list[Block] = []
+    if counts:
+        best = max(counts, key=counts.__getitem__)
+        doubt = "" if result.trusted else " Do not rely on it: see the warning above."
+        rows = [(str(k), percent(p)) for k, p in counts.items() if p >= LEAST_PROBABILITY_SHOWN]
+        shown = [
+            f"Most probable number of {family}: {best} ({percent(counts[best])}).{doubt}",
+            Table((family, "probability"), rows, left=()),
+        ]
+    fields = {
+        "count_probabilities": counts,
+        "components": components,
+        "priors": {name: record.description for name, record in result.priors.items()},
+        **more,
+    }
+    run.finish(
+        comparison,
+        rows={comparison.best: fields},
+        sections=[as_text([*shown, *blocks, *prior_blocks(result), *result.notes])],
+        notes=notes,
+        show_winner=False,
+    )

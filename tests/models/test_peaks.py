@@ -1,0 +1,148 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import marglik as ml
+from marglik.cli.peaks import _binned
+
+pytestmark = pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
+
+X = np.linspace(0, 10, 60)
+
+
+def gaussian(x, centre, width):
+    return 0.5 ** (4 * ((x - centre) / width) ** 2)
+
+
+def lorentzian(x, centre, width):
+    return 1 / (1 + 4 * ((x - centre) / width) ** 2)
+
+
+def noise(seed=0, size=60):
+    return np.random.default_rng(seed).normal(size=size)
+
+
+def likely(result):
+    found = [each for each in result.components("peaks") if each.probability > 0.5]
+    return sorted(found, key=lambda each: each.mean["centre"])
+
+
+def command(path, *flags):
+    words = [sys.executable, "-m", "marglik", "peaks", str(path), "--seed=0", *flags]
+    return subprocess.run(words, capture_output=True, text=True)
+
+
+def test_a_small_spectrum_against_runs_with_a_fixed_count():
+    y = 2 + 5 * gaussian(X, 3, 1) + 1.8 * gaussian(X, 7, 1) + noise()
+    model = ml.models.peaks(X, y, noise=1, baseline=0, widths=(0.5, 2), height=4, count=range(3))
+
+    def log_likelihood(p):
+        mock = p["baseline"]
+        if "centre" in p:
+            centre, width, height = (p[name][..., None] for name in ("centre", "width", "height"))
+            mock = mock + (height * gaussian(X, centre, width)).sum(axis=1)
+        return stats.norm.logpdf(y - mock).sum(axis=1)
+
+    def fixed(k):
+        prior = {"baseline": model.prior["baseline"]}
+        if k:
+            prior["centre"] = ml.Uniform(0, 10, shape=k)
+            prior["width"] = ml.LogUniform(0.5, 2, shape=k)
+            prior["height"] = ml.Exponential(mean=4, shape=k)
+        return ml.evidence(ml.Model(prior, log_likelihood, vectorized=True), tol=0.02, rng=k)
+
+    runs = [fixed(k) for k in range(3)]
+    log_z = [run.log_z for run in runs]
+    result = ml.evidence(model, tol=0.03, rng=0)
+    error = np.hypot(result.log_z_error, max(run.log_z_error for run in runs))
+    assert result.trusted
+    assert result.log_z == pytest.approx(special.logsumexp(log_z) - np.log(3), abs=4 * error)
+    found = result.count_probabilities("peaks")
+    assert [found.get(k, 0) for k in range(3)] == pytest.approx(special.softmax(log_z), abs=0.04)
+
+
+@pytest.mark.parametrize("shape", ["lorentzian", "voigt"])
+def test_a_line_is_measured_in_the_users_units(shape):
+    x, y = 5e-7 + 1e-9 * X, 1e4 * (3 + 40 * lorentzian(X, 4, 1.2) + noise())
+    result = ml.evidence(ml.models.peaks(x[::-1], y[::-1], shape=shape, baseline=0), tol=0.3, rng=0)
+    (line,) = likely(result)
+    for name, truth in {"centre": 5.04e-7, "width": 1.2e-9, "height": 4e5}.items():
+        assert abs(line.mean[name] - truth) < 4 * line.sd[name] < truth
+
+
+def test_poisson_counts_on_a_falling_background():
+    y = np.random.default_rng(0).poisson(8 * np.exp(-X / 5) + 25 * gaussian(X, 6, 0.8))
+    result = ml.evidence(ml.models.peaks(X, y, noise="poisson", baseline=1), tol=0.3, rng=0)
+    assert result.trusted
+    (line,) = likely(result)
+    assert line.mean["centre"] == pytest.approx(6, abs=0.15)
+
+
+def test_noise_alone_has_no_peaks():
+    result = ml.evidence(ml.models.peaks(X, noise()), tol=0.3, rng=0)
+    assert result.trusted
+    assert result.count_probabilities("peaks")[0] > 0.5
+
+
+def test_errors_that_are_too_small_are_noticed():
+    model = ml.models.peaks(X, noise(), noise=0.4, baseline=0, max_count=2)
+    result = ml.evidence(model, tol=0.3, rng=0)
+    assert "excess_scatter" in [caveat.code for caveat in result.warnings]
+
+
+def test_the_command_finds_the_two_peaks_of_nist_gauss3(data_file):
+    done = command(data_file("nist_gauss3.csv"), "--json")
+    assert done.returncode == 0, done.stderr
+    (model,) = json.loads(done.stdout)["models"]
+    assert model["count_probabilities"]["2"] > 0.5
+    centres = [each["centre"] for each in model["components"] if each["probability"] > 0.5]
+    assert centres == pytest.approx([111.64, 147.76], abs=1.5)  # NIST's certified values
+
+
+def test_the_raman_spectrum_gets_the_noise_warning(data_file):
+    x, y = np.loadtxt(data_file("raman_ls4_glass.csv"), delimiter=",", skiprows=1).T
+    result = ml.evidence(ml.models.peaks(x, y), tol=1, rng=0, max_calls=1_000_000)
+    assert "correlated_noise" in [caveat.code for caveat in result.warnings]
+    assert not result.trusted
+
+
+def test_the_command_prints_the_count_the_peaks_and_the_priors(tmp_path):
+    table = pd.DataFrame({"sd": 1.0, "nm": 500 + X, "flux": 30 * gaussian(X, 4, 1) + noise()})
+    table.to_csv(tmp_path / "line.csv", index=False)
+    done = command(tmp_path / "line.csv", "--errors=sd", "--baseline=none", "--range", "501", "509")
+    assert done.returncode == 0, done.stderr
+    assert "'flux' against 'nm'" in done.stderr
+    for expected in ["number of peaks: 1", "centre", "LogUniform", "trusted"]:
+        assert expected in done.stdout
+
+
+def test_binning_keeps_counts_whole_and_shrinks_errors():
+    channels, notes = np.array([[0, 1, 3], [1, 2, 4], [2, 7, 1]], dtype=float), []
+    assert _binned(channels, 2, False, notes).tolist() == [[0.5, 1.5, 2.5]]
+    assert _binned(channels[:, :2], 2, True, notes).tolist() == [[0.5, 3]]
+    assert "last 1 of 3" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"y": np.ones(60)}, "Every y is 1"),
+        ({"y": np.ones(5)}, "60 numbers"),
+        ({"x": X // 5}, "10 different x"),
+        ({"shape": "sinc"}, "one of"),
+        ({"noise": "poisson"}, "raw counts"),
+        ({"noise": "pink"}, "poisson"),
+        ({"noise": -1}, "above 0"),
+        ({"baseline": 1.5}, "degree"),
+        ({"widths": (2, 1)}, "least < most"),
+        ({"height": 0}, "height"),
+    ],
+)
+def test_bad_input_is_named(options, message):
+    with pytest.raises(ml.InputError, match=message):
+        ml.models.peaks(**{"x": X, "y": noise()} | options)
