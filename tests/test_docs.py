@@ -1,4 +1,4 @@
-"""Every Python block in the README and the docs runs, and every link between pages leads somewhere."""
+"""Every Python block in the README and the docs runs, and every link leads to a file."""
 
 import re
 import sys

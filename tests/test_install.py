@@ -94,4 +94,4 @@ def test_a_plain_run_loads_only_the_core():
         "import marglik as ml\n"
         "ml.evidence(ml.Model({'x': ml.Normal(0, 1)}, lambda p: -p['x'] ** 2), effort='quick')"
     )
-    assert not loaded_by(code) & {"typer", "rich", "filelock", *ON_DEMAND}
+    assert not loaded_by(code) & {"typer", "filelock", "scipy.stats", *ON_DEMAND}

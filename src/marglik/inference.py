@@ -61,11 +61,11 @@ def evidence(
 
     Args:
         model: a prior and a likelihood.
-        tol: the target standard error of log Z, in nats. Halving it takes up to four times the calls.
+        tol: the target standard error of log Z, in nats.
         rng: a seed or a NumPy Generator. With None, `result.seed` repeats the run.
         effort: how hard to search for modes: "quick", "normal" or "thorough".
         max_calls: the most likelihood calls to make; 10 million by default.
-        max_time: the most seconds to run for. A run that it cuts short cannot be repeated exactly.
+        max_time: the most seconds to run for. With a checkpoint it only pauses the run.
         workers: a number of local processes (-1 for one a core), a `concurrent.futures.Executor`
             or a Dask `Client`. The result does not depend on it.
         checkpoint: a file in which to keep the run's progress. If it exists, the run resumes.

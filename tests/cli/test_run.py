@@ -174,7 +174,8 @@ def test_nothing_that_a_model_prints_reaches_the_json(tmp_path, monkeypatch):
     body = (
         "import ctypes, os\n"
         "print('loading'); os.system('echo shell'); ctypes.CDLL(None).puts(b'compiled')\n"
-        "m = ml.Model({'x': ml.Normal(0, 1)}, lambda p: print('call') or -p['x'] ** 2, vectorized=True)"
+        "log_l = lambda p: print('call') or -p['x'] ** 2\n"
+        "m = ml.Model({'x': ml.Normal(0, 1)}, log_l, vectorized=True)"
     )
     process = marglik(tmp_path, body, f"{QUICK} --json --workers 2", stderr=subprocess.PIPE)
     out, err = process.communicate(timeout=120)

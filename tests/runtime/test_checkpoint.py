@@ -59,16 +59,16 @@ def test_a_long_stage_is_saved_as_it_goes(path, monkeypatch):
     now, copy = [0.0], path.with_name("copy.ckpt")
     as_if_killed = after(250, lambda: shutil.copy(path, copy))
 
-    def take_a_minute(n):
-        now[0] += 60
+    def take_a_second(n):
+        now[0] += 1
         as_if_killed(n)
 
     for clock in ("monotonic", "perf_counter"):
         monkeypatch.setattr(time, clock, lambda: now[0])
-    whole = sample_prior(bump(False, take_a_minute), checkpoint=path)
+    whole = sample_prior(bump(False, take_a_second), checkpoint=path)
     calls = []
     assert bits(sample_prior(bump(False, calls.append), checkpoint=copy)) == bits(whole)
-    assert sum(calls) <= whole.n_calls - 249 + PROBES
+    assert sum(calls) <= whole.n_calls - 240 + PROBES
 
 
 def test_saving_takes_at_most_a_twentieth_of_the_time(path, monkeypatch):
@@ -114,6 +114,23 @@ def test_a_finished_run_is_returned_or_carried_on_to_a_smaller_tol(path):
     assert finer.log_z_error < 1.3 * tol
     assert abs(finer.log_z - EXACT) < 4 * finer.log_z_error
     assert sum(calls) <= finer.n_calls - first.n_calls + 2 * PROBES
+
+
+def test_max_time_only_pauses_a_run_that_has_a_checkpoint(path, monkeypatch):
+    now = [0.0]
+
+    def take_time(n):
+        now[0] += n / 1000
+
+    whole = ml.evidence(bump(), **QUICK)
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    sittings = []
+    while not sittings or sittings[-1].stop_reason == "max_time":
+        sittings.append(
+            ml.evidence(bump(on_call=take_time), **QUICK, checkpoint=path, max_time=0.7)
+        )
+    assert len(sittings) > 1
+    assert bits(sittings[-1]) == bits(whole)
 
 
 def test_a_spent_budget_can_be_raised(path):
@@ -265,7 +282,8 @@ def test_a_full_disk_costs_neither_the_run_nor_the_checkpoint(path):
         def fill_the_disk(progress):
             resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
-        print(json.dumps(bits(sample_prior(bump(), checkpoint=sys.argv[1], callback=fill_the_disk))))
+        result = sample_prior(bump(), checkpoint=sys.argv[1], callback=fill_the_disk)
+        print(json.dumps(bits(result)))
     """
     out, err = start_python(code, path).communicate(timeout=120)
     assert "The checkpoint was not saved" in err

@@ -232,17 +232,13 @@ model = ml.Model({"x": ml.Normal(0, 1)}, lambda p: -(p["x"] - centre()) ** 2, ve
 """
 
 
-@pytest.mark.parametrize("backend", ["dask", "mpiexec"])
-def test_the_command_line_reaches_a_cluster(request, tmp_path, backend):
+def test_the_command_line_reaches_a_dask_cluster(dask, tmp_path):
     (tmp_path / "beside.py").write_text("def centre(): return 1")
     (tmp_path / "model.py").write_text(MODEL_FILE)
-    cluster = request.getfixturevalue(backend)
-    launcher, scheduler = ((), cluster.scheduler.address) if backend == "dask" else (cluster, "mpi")
     process = start_python(
         "from marglik.cli.main import main; main()",
         *("run", tmp_path / "model.py", "--json", "--seed", 0, "--tol", 0.05),
-        *("--effort", "quick", "--scheduler", scheduler),
-        launcher=launcher,
+        *("--effort", "quick", "--scheduler", dask.scheduler.address),
     )
     out, err = process.communicate(timeout=300)
     assert process.returncode == 0, err

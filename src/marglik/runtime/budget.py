@@ -18,6 +18,7 @@ class Budget:
         self.max_calls, self.max_time = max_calls, math.inf if max_time is None else max_time
         self.n_calls = self.reserved = 0
         self.started = started
+        self.plans_by_the_clock = True
         self.start_pace()
 
     def start_pace(self) -> None:
@@ -62,6 +63,7 @@ class Budget:
 
     def _calls_in_time(self) -> float:
         pace, paced_for = self.seconds_per_call, time.monotonic() - self._paced_from
-        if pace is None or paced_for < SHARE_OF_TIME_BEFORE_PLANNING * self.max_time:
+        too_soon = paced_for < SHARE_OF_TIME_BEFORE_PLANNING * self.max_time
+        if pace is None or too_soon or not self.plans_by_the_clock:
             return math.inf
         return SHARE_OF_TIME_PLANNED * self.seconds_left / pace

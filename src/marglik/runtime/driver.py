@@ -50,6 +50,8 @@ def drive(
 ) -> Outcome:
     """Run the pool's model from `record`, which is new or was loaded from `checkpoint`."""
     budget = Budget(max_calls_for(pool.payload, options), options.max_time, started)
+    # A run that can be resumed must not skimp on its search to meet this sitting's deadline.
+    budget.plans_by_the_clock = checkpoint is None
     with (
         interruptible(sigterm=checkpoint is not None or options.workers is not None) as signals,
         display(options.progress) as show,
@@ -183,8 +185,8 @@ class _Run:
             raise self.checkpoint.refusal(f"that run was made with effort={record.effort!r}")
         if record.position is None and (record.outcome is None or self.options.tol < record.tol):
             raise self.checkpoint.refusal(
-                f"marglik {record.written_by} wrote it, and this version's engine cannot carry that "
-                f"run on (pip install marglik=={record.written_by} to do so)"
+                f"marglik {record.written_by} wrote it, and this version's engine cannot carry "
+                f"that run on (pip install marglik=={record.written_by} to do so)"
             )
         self.first_probes = record.probes[:2]
         self.target.recent.extend(record.probes[2:])

@@ -1,6 +1,7 @@
 """How a payload, such as a model, reaches a worker once and is then found there by its token."""
 
 import hashlib
+import importlib
 import io
 import marshal
 import os
@@ -9,6 +10,7 @@ import sys
 import threading
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
@@ -70,7 +72,8 @@ def pack(payload: Any) -> bytes:
     try:
         pickled = io.BytesIO()
         _Pickler(pickled).dump(payload)
-        return pickle.dumps((sys.path, pickled.getvalue()))
+        jax = sys.modules.get("jax")
+        return pickle.dumps((sys.path, jax and jax.config.jax_enable_x64, pickled.getvalue()))
     except Exception as error:
         raise InputError(
             f"The model cannot be sent to the workers ({type(error).__name__}: {error}). Keep "
@@ -89,9 +92,16 @@ def forget(token: str) -> None:
 
 
 def run_task(
-    token: str, source: OnDisk | bytes | None, function: Callable[[Any, Any], Any], task: Any
+    token: str,
+    source: OnDisk | bytes | None,
+    function: Callable[[Any, Any], Any],
+    task: Any,
+    serial: int,
 ) -> Any:
-    """On a worker: `function(payload, task)`, or Missing."""
+    """On a worker: `function(payload, task)`, or Missing.
+
+    `serial` keeps an executor that caches by arguments from repeating a Missing.
+    """
     payload = at_home[token] if token in at_home else _find(token, source)
     if isinstance(payload, Missing):
         return payload
@@ -127,8 +137,11 @@ def _keep(shelf: dict[str, Any], token: str, item: Any) -> None:
 
 
 def _unpack(parcel: bytes) -> Any:
-    folders, pickled = pickle.loads(parcel)
+    folders, jax_in_float64, pickled = pickle.loads(parcel)
     try:
+        if jax_in_float64:  # Otherwise the worker would quietly compute in float32.
+            with suppress(ImportError):
+                importlib.import_module("jax").config.update("jax_enable_x64", True)
         try:
             return pickle.loads(pickled)
         except ModuleNotFoundError:  # A module beside the user's script, on a shared disk.

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from marglik.errors import ModelError as NothingAllowedError
-from marglik.errors import PriorError
+from marglik.errors import NothingAllowedError, PriorError
 from marglik.model import Model
 from marglik.priors.rows import count_rows
 from marglik.priors.unit_cube import UnitCube

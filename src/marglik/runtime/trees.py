@@ -18,7 +18,7 @@ class UnknownClass(Exception):
 
 
 def flatten(tree: Any, arrays: Arrays) -> Any:
-    """A JSON value for `tree`, whose arrays are added to `arrays`. An array used twice goes once."""
+    """A JSON value for `tree`. Its arrays are added to `arrays`, each one once."""
     names: dict[int, str] = {}
 
     def store(array: np.ndarray) -> str:

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +56,7 @@ class _WorkerPool(Pool):
         self._backend, self._token = backend, f"marglik-{uuid.uuid4().hex}"
         self._parcel: bytes | None = None
         self._file: parcels.OnDisk | None = None
-        self._cleanup = ExitStack()
+        self._cleanup, self._serials = ExitStack(), count()
         parcels.at_home[self._token] = payload
 
     @property
@@ -74,7 +74,9 @@ class _WorkerPool(Pool):
         finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
 
         def submit(label: Any, task: Any, source: parcels.OnDisk | bytes | None) -> Future[Any]:
-            future = self._backend.submit(parcels.run_task, self._token, source, function, task)
+            future = self._backend.submit(
+                parcels.run_task, self._token, source, function, task, next(self._serials)
+            )
             running[future] = label, task, self._parcel is not None
             future.add_done_callback(finished.put)
             return future
