@@ -65,6 +65,7 @@ def test_a_name_that_is_also_an_expression_needs_backticks():
 def test_dates_are_days():
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta(TABLE["level"], "D")
     table = TABLE.assign(day=days.dt.strftime("%d %b %Y"))
+    assert log_z(TABLE.assign(wait=days - days[0]), "y ~ wait") == log_z(table, "y ~ day")
     assert log_z(table, "y ~ day") == pytest.approx(log_z(TABLE, "y ~ level"))
 
 
@@ -120,3 +121,8 @@ def test_the_cause_is_named(formulas, message):
     )
     with pytest.raises(ml.InputError, match=message):
         regressions(table, formulas)
+
+
+def test_a_dot_over_too_many_columns_is_refused():
+    with pytest.raises(ml.InputError, match="stands for 1,499 columns"):
+        regression(np.eye(4, 1500), "column1 ~ .")

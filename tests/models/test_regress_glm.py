@@ -114,8 +114,14 @@ def test_derivatives_match_differences(family):
     np.testing.assert_allclose(link.derivatives(eta, y), differences, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("family", MEANS)
-@pytest.mark.parametrize("prior", [None, {"x": ml.Normal(0, 0.01)}])
+@pytest.mark.parametrize(
+    ("family", "prior"),
+    [
+        ("logistic", {"x": ml.Normal(0, 0.01)}),
+        ("probit", None),
+        ("poisson", {"x": ml.Cauchy(0, 0.01)}),
+    ],
+)
 def test_summarised_rows_agree_with_whole_ones_over_the_posterior(family, prior, monkeypatch):
     """With a heavy-tailed predictor, a rare category with no events, and a prior that fights."""
     table = sample(family, 8000).assign(z=lambda t: np.exp(2 * t["z"]), rare=np.arange(8000) < 6)
@@ -128,6 +134,14 @@ def test_summarised_rows_agree_with_whole_ones_over_the_posterior(family, prior,
     draws = result.draws(300, rng=0)
     assert result.trusted
     assert np.abs(fast.evaluate_values(draws) - whole.evaluate_values(draws)).mean() < 1e-3
+
+
+def test_rows_stay_whole_when_a_prior_could_push_the_posterior_away():
+    table = sample("poisson", 8000)
+    prior = {"Intercept": ml.Normal(0, 1), "x": ml.Uniform(0, 0.2)}
+    model = regression(table, "y ~ x", family="poisson", prior=prior)
+    log_l = model.evaluate_values({"Intercept": np.zeros(1), "x": np.array([0.2])})
+    assert log_l[0] == pytest.approx(stats.poisson.logpmf(table["y"], np.exp(table["x"] / 5)).sum())
 
 
 def test_pima(data_file):

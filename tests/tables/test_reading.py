@@ -35,7 +35,6 @@ SAME_AS_CLEAN = {
     "clean": CLEAN,
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "utf-16 without a bom": CLEAN.encode("utf-16-le"),
     "windows-1252": EUROPEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -49,6 +48,7 @@ SAME_AS_CLEAN = {
     "tabs and decimal commas": EUROPEAN.replace(";", "\t"),
     "pipes": CLEAN.replace(",", "|"),
     "typographic minus": CLEAN.replace("-", "\u2212"),
+    "title that names another encoding": "# encoding: cp1252\n" + CLEAN,
     "fortran exponents": SPACED.replace("1234.5", "1.2345D+03"),
     "padded cells": CLEAN.replace(",", " , "),
     "spaces": "  " + SPACED.replace("\n", " \n  "),
@@ -247,3 +247,19 @@ def test_any_text_is_read_or_refused_on_purpose(tmp_path_factory, text):
     except InputError:
         return
     assert np.isfinite(values).all()
+
+
+@pytest.mark.parametrize("name", ["\u2212", "铃静嘉敬", "Ломи", "µm", "é", "✅"])
+def test_utf_8_is_never_taken_for_windows_1252(read, name):
+    assert list(read(f"a{name}\n1.5\n").columns) == [f"a{name}"]
+
+
+def test_a_slip_in_the_first_row_of_one_column_is_not_a_name(read):
+    with pytest.raises(InputError, match="'mass' must hold numbers, but line 2"):
+        numeric_columns(read("mass\nabout 3\n1\n2\n3\n"))
+
+
+def test_headings_and_cells_wrapped_over_lines(read):
+    frame = read('"body\nmass","wing\n(mm)",note\n1.5,2,"said ""no"",\n3,4"\n5,6,\n')
+    assert list(frame.columns) == ["body mass", "wing (mm)", "note"]
+    assert numeric_columns(frame).values.tolist() == [[1.5, 2], [5, 6]]

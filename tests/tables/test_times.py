@@ -45,7 +45,7 @@ def test_dates_in_workbooks_and_parquet(tmp_path):
 
 def test_ambiguous_dates_need_an_order():
     table = {"t": ["01/02/2024", "01/03/2024"]}
-    with pytest.raises(InputError, match="01 February 2024 or 02 January 2024. Pass --dates"):
+    with pytest.raises(InputError, match=r"01 February 2024 or 02 January 2024. Pass --dates"):
         time_column(table, "t")
     assert time_column(table, "t", dates="dmy").values.tolist() == [0, 29]
     assert time_column(table, "t", dates="mdy").values.tolist() == [0, 1]

@@ -11,7 +11,14 @@ import pandas as pd
 
 from marglik.arrays import Floats
 from marglik.errors import InputError
-from marglik.models.regress_formula import Parsed, alias, explained, parse, positions_in
+from marglik.models.regress_formula import (
+    MAX_COEFFICIENTS,
+    Parsed,
+    alias,
+    explained,
+    parse,
+    positions_in,
+)
 from marglik.models.regress_response import checked_response
 from marglik.tables import time_column
 from marglik.tables.cells import as_text, listed
@@ -27,7 +34,6 @@ from marglik.tables.columns import (
 
 INTERCEPT = "Intercept"
 MIN_ROWS = 3
-MAX_COEFFICIENTS = 1000
 MAX_DESIGN_CELLS = 250_000_000
 # A column is redundant when the ones before it leave less than this share of its length.
 COLLINEAR_BELOW = 1e-10
@@ -228,6 +234,9 @@ def _variable(
         return column.array
     if column.dtype.kind in "biufc" or (holds_numbers(frame, name) and not as_categories):
         return numbers_of(frame, name)
+    if column.dtype.kind == "m":
+        notes.append(f"{name!r} is measured in days.")
+        return (column / pd.Timedelta(days=1)).to_numpy()
     if holds_dates(column) and not as_categories:
         times = time_column(frame, name, dates=dates)
         notes += [*times.notes, f"{name!r} is measured in days from {times.label(0)}."]

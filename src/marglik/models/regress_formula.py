@@ -19,6 +19,7 @@ from formulaic.parser.algos.tokenize import tokenize
 from marglik.errors import InputError
 from marglik.tables.columns import find_column
 
+MAX_COEFFICIENTS = 1000
 _ALIAS = re.compile(r"_column(\d+)_")
 _NOT_A_COLUMN = r"""'[^']*'|"[^"]*"|\b(?:np|contr)\.[\w.]+|\b(?:True|False|None)\b"""
 # A name followed by one of these is a function or a keyword.
@@ -61,6 +62,11 @@ def parse(text: str, frame: pd.DataFrame, not_in_dot: Sequence[str | None] = ())
     ]
     with explained(text, columns):
         _refuse_bare_power(aliased, text, columns)
+        if len(others) > MAX_COEFFICIENTS and any(each.token == "." for each in tokenize(aliased)):
+            raise InputError(
+                f"The dot in {text!r} stands for {len(others):,} columns, and the limit is "
+                f"{MAX_COEFFICIENTS:,}. Name the predictors."
+            )
         formula = Formula(aliased, _context={"__formulaic_variables_available__": others})
     if isinstance(formula.rhs, tuple) or len(formula.lhs) != 1 or not in_response:
         raise InputError(f"{text!r} must have one response, and one list of predictors.")

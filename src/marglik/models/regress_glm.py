@@ -11,13 +11,15 @@ from marglik.models.regress_design import Design
 from marglik.models.regress_gaussian import MOST_MOCK_ROWS
 from marglik.models.regress_links import LINKS
 from marglik.models.regress_priors import Choices, Coefficients, coefficients_for
-from marglik.models.regress_rows import Rows, Summarised, summarise
+from marglik.models.regress_rows import SPARE_RADIUS, Rows, Summarised, summarise
+from marglik.priors import Normal
 from marglik.tables.cells import listed
 
 SUMMARISE_ABOVE_ROWS = MOST_MOCK_ROWS
 # Under a prior this weak, a direction with less curvature than the second is one that the data
 # do not bound. Both are for columns of unit variance.
 WEAK_PRECISION, UNBOUNDED_BELOW = 1e-9, 1e-5
+FLAT_PRIOR_NATS = 3.0
 OVERDISPERSED_ABOVE, OVERDISPERSION_CHANCE = 1.2, 1e-3
 
 
@@ -57,11 +59,8 @@ def glm_model(design: Design, choices: Choices) -> Model:
 
     to_orthogonal = triangle @ coefficients.to_centred
     summary = None
-    if design.n_rows > SUMMARISE_ABOVE_ROWS and coefficients.all_normal:
-        centres, widths = coefficients.centres_and_widths()
-        root = np.linalg.inv(to_orthogonal * widths)
-        mode, curvature = rows.mode(best_fit, to_orthogonal @ centres, root.T @ root)
-        summary = summarise(rows, mode, curvature + root.T @ root)
+    if design.n_rows > SUMMARISE_ABOVE_ROWS:
+        summary = _summary(rows, coefficients, to_orthogonal, best_fit)
     likelihood = Likelihood(coefficients, to_orthogonal, summary or rows, link.constant(rows.y))
     return Model(
         coefficients.priors,
@@ -73,6 +72,29 @@ def glm_model(design: Design, choices: Choices) -> Model:
         derived=coefficients.derived,
         notes=notes,
     )
+
+
+def _summary(
+    rows: Rows, coefficients: Coefficients, to_orthogonal: Floats, best_fit: Floats
+) -> Summarised | None:
+    """Summarise the rows, provided that the priors let us say where the posterior lies."""
+    priors = [prior for prior in coefficients.priors.values() for _ in range(prior.n_latent)]
+    is_normal = np.array([isinstance(prior, Normal) for prior in priors])
+    centres, widths = coefficients.centres_and_widths()
+    to_parameters = np.linalg.inv(to_orthogonal)
+    root = to_parameters[is_normal] / widths[is_normal, None]
+    prior_precision = root.T @ root + WEAK_PRECISION * np.eye(len(priors))
+    mode, curvature = rows.mode(best_fit, to_orthogonal @ centres, prior_precision)
+    covariance = np.linalg.inv(curvature + prior_precision)
+
+    # Other priors were left out of that fit, so they must be too flat there to move it.
+    sds = np.sqrt(np.diag(to_parameters @ covariance @ to_parameters.T))
+    probes = to_parameters @ mode + np.outer([-SPARE_RADIUS, 0, SPARE_RADIUS], sds)
+    for at in np.flatnonzero(~is_normal):
+        heights = priors[at].log_density(probes[:, at])
+        if not heights.min() > heights.max() - FLAT_PRIOR_NATS:
+            return None
+    return summarise(rows, mode, covariance)
 
 
 def _separation_notes(design: Design, curvature: Floats, from_orthogonal: Floats) -> list[str]:

@@ -27,6 +27,8 @@ MOST_PREDICTOR_SD = 0.25
 SPARE_RADIUS = 8.0
 # A row costs about as much to evaluate as this many entries of the quartic.
 ROW_COST = 50
+# Beyond this, building the quartic costs about as much as the run that it would shorten.
+MOST_SUMMARISED_COEFFICIENTS = 60
 
 
 @dataclass(frozen=True)
@@ -112,9 +114,10 @@ class Summarised:
         return quadratic + higher + self.kept.log_likelihood(points)
 
 
-def summarise(rows: Rows, mode: Floats, posterior_precision: Floats) -> Summarised | None:
+def summarise(rows: Rows, mode: Floats, covariance: Floats) -> Summarised | None:
     """A faster likelihood that agrees wherever the posterior has mass, if there is one."""
-    covariance = np.linalg.inv(posterior_precision)
+    if len(mode) > MOST_SUMMARISED_COEFFICIENTS:
+        return None
     errors = np.concatenate(
         [_quartic_errors(rows.only(block), mode, covariance) for block in blocks(len(rows.y), 4)]
     )

@@ -100,8 +100,11 @@ def as_frame(data: Any) -> pd.DataFrame:
 
 def find_column(frame: pd.DataFrame, name: str) -> str:
     """The table's own spelling of a name. Case and spacing matter only where they must."""
-    matches = [own for own in frame.columns if own == name] or [
-        own for own in frame.columns if _folded(own) == _folded(str(name))
+    if frame.columns.is_unique and name in frame.columns:
+        return name
+    names = frame.columns.tolist()
+    matches = [own for own in names if own == name] or [
+        own for own in names if _folded(own) == _folded(str(name))
     ]
     if len(matches) > 1:
         raise InputError(f"{len(matches)} columns are called {name!r}. Rename all but one.")

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
+from itertools import accumulate
 
 import charset_normalizer
 import pandas as pd
@@ -20,12 +21,14 @@ from marglik.tables.cells import (
 )
 from marglik.tables.layout import SAMPLE_ROWS, Layout, Rows, find_layout
 
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+# In order of trust: nearly any bytes are valid Windows-1252.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # Commas and spaces come last because they also occur inside numbers and names.
 DELIMITERS = [";", "\t", "|", ",", " "]
 _ONE_COLUMN = "\x1f"
 _SAMPLE_CHARACTERS = 2_000_000
 _SNIFFED_LINES = 60
+_QUOTED_CELL = re.compile(r'(?<![^,;|\t\n ])"(?:[^"]|""){0,1000}"')
 _ERRORS = "|".join(re.escape(error) for error in SPREADSHEET_ERRORS)
 _COMMENT = re.compile(rf"^(?: *(?!{_ERRORS})#|```|sep=.$).*", re.MULTILINE)
 
@@ -35,7 +38,7 @@ def read_delimited(
 ) -> tuple[pd.DataFrame, Layout, str | None]:
     """The rows of data indexed by line, their layout, and their decimal mark."""
     text = _decode(raw)
-    lines = dict(enumerate(_first_lines(text), start=1))
+    lines = _first_lines(text)
     plain = {at: line for at, line in lines.items() if line.strip() and not _COMMENT.match(line)}
     separator = delimiter or _sniff_delimiter(list(plain.values()), decimal)
     remarks = {at: line.lstrip("# ") for at, line in lines.items() if line.lstrip().startswith("#")}
@@ -64,23 +67,30 @@ def read_delimited(
 
 def _decode(raw: bytes) -> str:
     # The threshold is lifted because rows of digits and punctuation look like noise to it.
-    match = charset_normalizer.from_bytes(raw, cp_isolation=ENCODINGS, threshold=100).best()
+    matches = charset_normalizer.from_bytes(
+        raw, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda each: ENCODINGS.index(each.encoding), default=None)
     if match is None or "\0" in (text := str(match)):
         raise InputError(
-            "It is not text in UTF-8, UTF-16 or Windows-1252, or it holds NUL characters. "
-            "Save it as CSV, .xlsx or .parquet."
+            "It is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark, or it holds "
+            "NUL characters. Save it as CSV, .xlsx or .parquet."
         )
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def _first_lines(text: str) -> list[str]:
-    lines = text[:_SAMPLE_CHARACTERS].split("\n")
+def _first_lines(text: str) -> dict[int, str]:
+    """By number. A row with line breaks inside quotes, as in a wrapped heading, is one line."""
+    sample = _QUOTED_CELL.sub(lambda cell: cell[0].replace("\n", "\r"), text[:_SAMPLE_CHARACTERS])
+    lines = sample.split("\n")
     if len(text) > _SAMPLE_CHARACTERS:
         if len(lines) < 3:
             raise InputError("Its lines are too long for a table with one observation a row.")
         lines.pop()
     start = next((at for at, line in enumerate(lines) if line and not _COMMENT.match(line)), 0)
-    return lines[: start + SAMPLE_ROWS]
+    lines = lines[: start + SAMPLE_ROWS]
+    numbers = accumulate((1 + line.count("\r") for line in lines), initial=1)
+    return {at: line.replace("\r", " ") for at, line in zip(numbers, lines, strict=False)}
 
 
 def _sniff_delimiter(lines: list[str], decimal: str | None) -> str:

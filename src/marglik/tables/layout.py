@@ -11,6 +11,7 @@ from marglik.tables.cells import counted, is_text, is_value, listed
 SAMPLE_ROWS = 500
 MAX_COLUMNS = 5_000
 _UNIT = re.compile(r"[(\[].*[)\]]|-*")
+_SPOILT_NUMBER = re.compile(r"(.*\s)?\W*\d[\d\W]*")  # as in "<0.1" or "about 3"
 
 # Line number -> trimmed cells, for the first rows that are not blank.
 Rows = dict[int, list[str]]
@@ -102,7 +103,7 @@ def _name_count(row: list[str]) -> int:
 def _is_caption(row: list[str], value_columns: list[int]) -> bool:
     """Whether a row below the names holds units or the like, and is not data with gaps or slips."""
     has_words = any(is_text(row[at]) for at in value_columns if at < len(row))
-    has_numbers = any(is_value(cell.strip("<>~$()%")) for cell in row)
+    has_numbers = any(is_value(cell) or _SPOILT_NUMBER.fullmatch(cell) for cell in row)
     return not has_numbers and (has_words or all(map(_UNIT.fullmatch, row)))
 
 
@@ -112,10 +113,12 @@ def _find_header(rows: Rows, comments: Rows, first_clean: int | None) -> int:
         return max(rows, key=lambda line: _name_count(rows[line]))
     width = len(rows[first_clean])
 
-    def merit(line: int) -> tuple[bool, bool, int, int]:
+    def merit(line: int) -> tuple[bool, bool, int, bool, int]:
         row = rows[line]
         is_units = all(map(_UNIT.fullmatch, row))
-        return abs(len(row) - width) <= 1, not is_units, min(_name_count(row), width), line
+        is_spoilt = any(map(_SPOILT_NUMBER.fullmatch, row))
+        fits = abs(len(row) - width) <= 1
+        return fits, not is_units, min(_name_count(row), width), not is_spoilt, line
 
     above = [line for line in rows if line < first_clean and _name_count(rows[line])]
     if above:
