@@ -17,7 +17,7 @@ import marglik as ml
 from marglik.runtime import parcels
 from marglik.runtime.backends import open_workers
 from marglik.runtime.workers import open_pool
-from tests.runtime.toys import QUICK, ROOT, bits, bump, sample_prior, start_python
+from tests.runtime.toys import QUICK, ROOT, bits, bump, sample_prior, start_python, wait_until
 
 
 def fussy_model(vectorized):
@@ -223,6 +223,24 @@ def test_mpi_gives_the_same_bits_and_sends_the_model_once(mpiexec, serial_bits, 
     assert tuple(json.loads(out)) == serial_bits[False]
     workers = (tmp_path / "unpacked").read_text().split()
     assert len(workers) == len(set(workers)) == 2
+
+
+def test_sigterm_to_mpiexec_lets_the_first_rank_save(mpiexec, tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import time, marglik as ml\n"
+        "m = ml.Model({'x': ml.Normal(0, 1)}, lambda p: time.sleep(0.02) or 0.0)"
+    )
+    process = start_python(
+        "from marglik.cli.main import main; main()",
+        *("run", "model.py", "--scheduler", "mpi", "--checkpoint", "saved"),
+        launcher=(mpiexec[0], "-n", "2"),
+        cwd=tmp_path,
+    )
+    try:
+        wait_until(lambda: any(tmp_path.glob("saved/*.ckpt")))
+    finally:
+        process.terminate()
+    assert "run again to resume" in process.communicate(timeout=120)[1]
 
 
 MODEL_FILE = """

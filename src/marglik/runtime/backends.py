@@ -147,6 +147,9 @@ class Mpi(Backend):
 def _share_among_ranks(token: str, parcel: bytes | None) -> None:
     from mpi4py.futures import get_comm_workers
 
+    # The death of one rank ends them all, so the first must be left to save and then dismiss these.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     ranks = get_comm_workers()
     holder = ranks.allgather(parcel is not None).index(True)
     parcels.receive(token, ranks.bcast(parcel, root=holder))

@@ -154,9 +154,8 @@ def _record(meta: dict[str, Any], arrays: trees.Arrays) -> Record:
     record = Record(**_with_caveats({key: trees.rebuild(meta[key], arrays) for key in meta}))
     if record.outcome is not None:
         outcome = _with_caveats(record.outcome)
-        record.outcome = Outcome(
-            **outcome | {"estimate": Estimate(**_with_caveats(outcome["estimate"]))}
-        )
+        outcome["estimate"] = Estimate(**_with_caveats(outcome["estimate"]))
+        record.outcome = Outcome(**outcome)
     try:
         position, journal = (trees.rebuild(part, arrays) for part in of_the_engine.values())
     except trees.UnknownClass:

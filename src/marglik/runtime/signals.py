@@ -10,7 +10,10 @@ from typing import Any
 
 # Launchers often deliver one signal twice, and the second must not break off the save.
 SECONDS_DEAF_TO_REPEATS = 5.0
-UNTOUCHED = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+UNTOUCHED: dict[int, Any] = {
+    signal.SIGINT: signal.default_int_handler,
+    signal.SIGTERM: signal.SIG_DFL,
+}
 
 
 class Terminated(SystemExit):
@@ -38,7 +41,7 @@ class Interruption:
 
     def _handle(self, number: int, frame: Any) -> None:
         if os.getpid() != self._pid:  # A forked worker inherited this handler.
-            signal.signal(number, UNTOUCHED[signal.Signals(number)])
+            signal.signal(number, UNTOUCHED[number])
             signal.raise_signal(number)
         elif time.monotonic() > self._when + SECONDS_DEAF_TO_REPEATS:
             self._kind = KeyboardInterrupt if number == signal.SIGINT else Terminated
