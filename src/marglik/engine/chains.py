@@ -12,15 +12,16 @@ from marglik.priors.space import Space
 BEST_ACCEPTANCE = 0.3
 LARGEST_STEP = 0.95
 STEP_JITTER = (-1.2, 0.4)  # log range; varied steps suit regions of varied width
-USEFUL_JUMP_RATE = 0.05
+USEFUL_JUMP_RATE = 0.04
+HEAVY_CHAINS = 0.1
 
 
-def adapted(step: float, acceptance: float) -> float:
-    return float(min(LARGEST_STEP, step * np.exp(2 * (acceptance - BEST_ACCEPTANCE))))
+def adapted(step: float, taken: Bools | Floats) -> float:
+    return float(min(LARGEST_STEP, step * np.exp(2 * (taken.mean() - BEST_ACCEPTANCE))))
 
 
 class Chains:
-    """Each move leaves q^(1 - power) (prior L^beta)^power unchanged, and returns its acceptance."""
+    """Each move leaves q^(1 - power) (prior L^beta)^power unchanged, and says who moved."""
 
     def __init__(
         self,
@@ -46,18 +47,18 @@ class Chains:
         """The importance weight that each chain's point would have as a draw from the proposal."""
         return self.beta * self.log_l + log_prior(self.z) - self.log_q
 
-    def jump(self) -> float:
+    def jump(self) -> Bools:
         """Propose independent draws."""
         return self._consider(self.proposal.draw(self.space, len(self.z), self.rng), 0.0)
 
-    def wander(self, step: float, drift: bool = True) -> float:
+    def wander(self, step: float, drift: bool = True) -> Bools:
         """Propose a nearby point, in the shape of a component that the chain belongs to."""
         steps = np.minimum(step * np.exp(self.rng.uniform(*STEP_JITTER, len(self.z))), 1.0)
         return self._consider(
             *self.proposal.perturb(self.space, self.z, self._labels(), steps, self.rng, drift)
         )
 
-    def redraw(self) -> float:
+    def redraw(self) -> Bools:
         """Propose to reflect one coordinate, or to draw it again from its prior.
 
         This crosses between integer values, aliases, signs and the two ends of an angle.
@@ -75,22 +76,25 @@ class Chains:
     def mix(self, step: float, memory: float, most_moves: int) -> tuple[float, float, float]:
         """Move until about `memory` of the starting points is left.
 
-        Returns the adapted step, the acceptance of jumps, and the memory really left.
+        Chains of heavy weight are judged apart: they are the slowest to move, and they stand
+        where the proposal is thinnest. Returns the adapted step, the acceptance of jumps, and
+        the memory really left.
         """
-        jump_rate = self.jump()
-        left = 1 - jump_rate
+        heavy = self.log_weights >= np.quantile(self.log_weights, 1 - HEAVY_CHAINS)
+        taken = self.jump()
+        jump_rate, heavy_rate, left = taken.mean(), taken[heavy].mean(), 1.0 - taken
         for move in range(1, most_moves):
-            if left < memory:
+            if max(left.mean(), left[heavy].mean()) < memory:
                 break
             if move % 8 == 3 or (move == 1 and self.space.is_discrete.any()):
                 left *= 1 - self.redraw() / self.space.ndim
-            elif move % 2 == 0 and jump_rate > USEFUL_JUMP_RATE:
+            elif move % 2 == 0 and heavy_rate > USEFUL_JUMP_RATE:
                 left *= 1 - self.jump()
             else:
-                acceptance = self.wander(step)
-                left *= 1 - acceptance * (1 - np.sqrt(1 - 0.6 * step**2))
-                step = adapted(step, acceptance)
-        return step, jump_rate, left
+                taken = self.wander(step)
+                left *= 1 - taken * (1 - np.sqrt(1 - 0.6 * step**2))
+                step = adapted(step, (taken + taken[heavy].mean()) / 2)
+        return step, float(jump_rate), float(left.mean())
 
     def spread(self, moves: int) -> Floats:
         """Move mostly by steps that feel no pull from the proposal; returns the weights on the way."""
@@ -110,7 +114,7 @@ class Chains:
     def _log_terms(self, z: Floats) -> Floats:
         return np.maximum(self.proposal.log_terms(self.space, z), -1e300)
 
-    def _consider(self, moved: Floats, log_ratio: Floats | float, absolute: bool = False) -> float:
+    def _consider(self, moved: Floats, log_ratio: Floats | float, absolute: bool = False) -> Bools:
         """Metropolis-Hastings. `log_ratio` is relative to the proposal unless it is `absolute`."""
         offered = Cloud.evaluate(moved, self.target)
         terms = self._log_terms(offered.z)
@@ -120,4 +124,4 @@ class Chains:
         taken: Bools = gain > -self.rng.standard_exponential(len(gain))
         self.z[taken], self.log_l[taken] = offered.z[taken], offered.log_l[taken]
         self.terms[:, taken], self.log_q[taken] = terms[:, taken], log_q[taken]
-        return float(taken.mean())
+        return taken

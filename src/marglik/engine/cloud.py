@@ -10,6 +10,7 @@ from marglik.engine.contract import Target
 from marglik.engine.weights import effective_size, resample
 
 LOG_2PI = float(np.log(2 * np.pi))
+COPY_DISCOUNT = 0.25
 
 
 def squared_norm(x: Floats) -> Floats:
@@ -70,6 +71,16 @@ class Cloud:
         weights = np.exp(self.log_w - self.log_w.max())
         scale = share * effective_size(self.log_w) / weights.sum()
         return self.weighted(self.log_w - self.log_w.max() + np.log(scale))
+
+    def distinct(self) -> "Cloud":
+        """Merge the copies of a point. They add to its weight, but less than new points would."""
+        _, first, group, copies = np.unique(
+            self.z.sum(axis=1), return_index=True, return_inverse=True, return_counts=True
+        )
+        top = self.log_w.max()
+        weights = np.bincount(group, np.exp(self.log_w - top)) / copies**COPY_DISCOUNT
+        order = first.argsort()
+        return self[first[order]].weighted(top + np.log(weights[order]))
 
     def resampled(self, size: int, rng: np.random.Generator) -> "Cloud":
         return self[rng.permutation(resample(self.log_w, size, rng))].weighted(0.0)

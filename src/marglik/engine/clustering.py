@@ -18,6 +18,7 @@ GAP_EVIDENCE = 15.0  # nats that a gap along one direction must gain
 SPLIT_PENALTY = 1.2  # nats for each parameter that an overlapping split adds
 SPLIT_ITERATIONS = 6
 ISLAND_OVERLAP = 0.02
+ROUNDING = 1e-13
 
 
 def moments(x: Floats, counts: Floats) -> tuple[Floats, Floats]:
@@ -34,6 +35,7 @@ def covariance_root(covariance: Floats, count: float, like: Gaussians | None = N
     ndim = len(covariance)
     if like is not None:
         covariance = like.whiteners[0] @ covariance @ like.whiteners[0].T
+        covariance += np.eye(ndim) * np.exp(-min(count, 700))  # a few points cannot undo `like`
     variances = covariance.diagonal()
     sd = np.sqrt(np.where(variances > 0, variances, 1e-8))
     spectrum, axes = np.linalg.eigh(covariance / np.outer(sd, sd))
@@ -52,13 +54,15 @@ def responsibilities(log_terms: Floats) -> Floats:
 def from_shares(x: Floats, shares: Floats, like: Gaussians | None = None) -> Gaussians:
     """One component for each row of `shares`, a (components, n) array of counts."""
     totals = shares.sum(axis=1)
-    kept = np.flatnonzero(totals >= min(SMALLEST_COUNT, totals.max()))
+    sizes = np.minimum(totals, totals**2 / (squared_norm(shares) + 1e-300))
+    kept = np.flatnonzero(sizes >= min(SMALLEST_COUNT, sizes.max()))
     means, roots = [], []
     for k in kept:
         rows = shares[k] > NEGLIGIBLE_SHARE * shares[k].max()
         mean, covariance = moments(x[rows], shares[k, rows])
         means.append(mean)
-        roots.append(covariance_root(covariance, totals[k], like and like[k : k + 1]))
+        covariance += np.diag((ROUNDING * mean) ** 2)
+        roots.append(covariance_root(covariance, sizes[k], like and like[k : k + 1]))
     return Gaussians.of(np.log(totals[kept] / totals[kept].sum()), np.array(means), np.array(roots))
 
 

@@ -16,6 +16,7 @@ Recipe = tuple[Fitter, ...]
 
 CONTEST_ROWS = 1500  # recipes compete on this many points, and the winner is refitted to all
 MOST_ROTATED_DIMENSIONS = 40
+MOST_QUADRATIC_DIMENSIONS = 16
 ICA_ITERATIONS = 20
 ROBUST_ITERATIONS = 12
 
@@ -26,8 +27,11 @@ def best_warps(x: Floats, counts: Floats, ambitious: bool) -> tuple[tuple[Warp, 
     recipes: list[Recipe] = [
         (_standardise, _causal, fit_margins, fit_radial),
         (_whiten_robustly, fit_radial),
-        (_standardise, fit_margins, _causal, fit_margins, fit_radial),
     ]
+    if ndim <= MOST_ROTATED_DIMENSIONS:
+        recipes.append((_standardise, fit_margins, _causal, fit_margins, fit_radial))
+    if ambitious and 1 < ndim <= MOST_QUADRATIC_DIMENSIONS:
+        recipes.append((_curving_axes, _as_declared, fit_margins, fit_radial))
     if ambitious and 1 < ndim <= MOST_ROTATED_DIMENSIONS:
         recipes += [
             (_standardise, _as_declared, fit_margins, fit_radial),
@@ -35,6 +39,7 @@ def best_warps(x: Floats, counts: Floats, ambitious: bool) -> tuple[tuple[Warp, 
             (_independent_axes, fit_margins, _causal, fit_radial),
         ]
     stride = max(1, len(x) // (CONTEST_ROWS + 20 * ndim))
+    stride = stride if len(recipes) > 2 else 1
     fits = [_follow(recipe, x[::stride], counts[::stride]) for recipe in recipes]
     winner = int(np.argmax(np.nan_to_num([score for score, _, _ in fits], nan=-np.inf)))
     return (fits[winner] if stride == 1 else _follow(recipes[winner], x, counts))[1:]
@@ -90,6 +95,23 @@ def _skewed_axes(x: Floats, counts: Floats) -> Affine:
     tame -= weights @ tame
     third = np.array([((tame.T * (weights * column)) @ tame).ravel() for column in tame.T])
     return Affine.of(frame.mean, frame.root @ np.linalg.eigh(third @ third.T)[1][:, ::-1])
+
+
+def _curving_axes(x: Floats, counts: Floats) -> Affine:
+    """Axes along curved valleys first: those whose squares and products best predict the rest."""
+    frame, weights = _whiten(x, counts), counts / counts.sum()
+    white, ndim = frame.forward(x)[0], x.shape[1]
+    first, second = np.triu_indices(ndim)
+    products = white[:, first] * white[:, second]
+    products -= weights @ products
+    gram = (products.T * weights) @ products + 1e-6 * np.eye(len(first))
+    fits = np.linalg.solve(gram, (products.T * weights) @ white)
+    unexplained, directions = np.linalg.eigh(moments(white - products @ fits, counts)[1])
+    forms = np.zeros((ndim, ndim, ndim))
+    forms[:, first, second] = (fits @ directions / np.maximum(unexplained, 1e-9)).T
+    forms += forms.swapaxes(1, 2)
+    axes = np.linalg.eigh((forms @ forms).sum(axis=0))[1][:, ::-1]
+    return Affine.of(frame.mean, frame.root @ axes)
 
 
 def _independent_axes(x: Floats, counts: Floats) -> Affine:

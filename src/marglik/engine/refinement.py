@@ -59,7 +59,7 @@ def pilot(run: Context, state: State) -> State:
     steady = tally.tail_error < max(tally.sampling_error, run.tol)
     steady &= tally.effective_size > size / 30
     # A refit costs about as much as some thousands of draws, and more as the rounds go on.
-    if steady and needed <= max(5 * size + 2500 * state.fits, run.sizes.smallest_measure):
+    if steady and needed <= max(5 * size + 250 * max(run.space.ndim, 10) * state.fits, run.sizes.smallest_measure):
         return replace(state, stage="audit")
     stalled = len(variances) > 4 and min(variances[-2:]) > PROGRESS * min(variances[:-2])
     stalled &= needed < 25 * size or tally.effective_size < 20
@@ -134,7 +134,7 @@ def fit(run: Context, state: State) -> State:
 
 def _without_small_modes(run: Context, state: State) -> Cloud:
     """Points too few to fit would only blur another component, so their peak speaks for them."""
-    pool, peaks, ndim = state.pool, state.peaks, run.space.ndim
+    pool, peaks, ndim = state.pool.distinct(), state.peaks, run.space.ndim
     counts = np.exp(peaks.log_masses - state.pool_log_z + log_sum(pool.log_w))
     small = peaks[peaks.converged & (counts < 10 + 2 * ndim) & (counts > 1e-3)]
     if not len(small):

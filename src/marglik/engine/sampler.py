@@ -65,8 +65,8 @@ class Sampler:
         log_w = powers[1] * chains.log_weights
         for t in range(1, self.cost):
             chains.power = powers[t]
-            acceptance = chains.wander(self.steps[t - 1])
+            taken = chains.wander(self.steps[t - 1])
             if tune is not None and t < len(tune):
-                tune[t] = adapted(tune[t - 1], acceptance)
+                tune[t] = adapted(tune[t - 1], taken)
             log_w += (powers[t + 1] - powers[t]) * chains.log_weights
         return chains.cloud.weighted(log_w) + lost

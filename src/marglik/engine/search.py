@@ -58,8 +58,7 @@ def adopt(run: Context, state: State) -> State:
         raise NothingAllowedError(
             "The likelihood is -inf at the draws, so they are not from this model."
         )
-    distinct = len(np.unique(given.z.sum(axis=1))) / len(given)
-    pool, seed = given.counted(distinct / 2), tempering.prior_piece(run.space.ndim)
+    pool, seed = given.distinct().counted(0.5), tempering.prior_piece(run.space.ndim)
     return replace(state, stage="fit", walkers=walkers, pool=pool, seeds=(seed,))
 
 

@@ -15,7 +15,7 @@ from marglik.engine.weights import effective_size, log_mean, next_beta
 from marglik.priors.space import Space
 
 KEPT_SHARE = 0.45  # of the effective sample size, at each step
-MEMORY = 0.3  # how much of their starting points the particles may keep after a step's moves
+MEMORY = 0.4  # how much of their starting points the particles may keep after a step's moves
 POOR_JUMP_RATE = 0.3  # below it, fitting more components pays
 MOST_STEPS = 2000
 
@@ -62,13 +62,11 @@ def advance(
     log_z = state.log_z + log_mean(cloud.log_w)
     variance = 1 / effective_size(cloud.log_w) - 1 / len(cloud)
 
-    distinct = len(np.unique(cloud.z.sum(axis=1))) / len(cloud)
-    piece = fit_plain(
-        space, cloud.counted(distinct), [state.piece], state.jump_rate < POOR_JUMP_RATE
-    )
+    overlapping = state.jump_rate < POOR_JUMP_RATE
+    piece = fit_plain(space, cloud.distinct().counted(), [state.piece], overlapping)
     proposal = Proposal.of([piece], reach_of(cloud.z))
     chains = Chains(space, proposal, target, cloud.resampled(size, rng), rng, beta)
-    step, jump_rate, memory = chains.mix(state.step, MEMORY, 12 + space.ndim // 3)
+    step, jump_rate, memory = chains.mix(state.step, MEMORY, 10 + space.ndim // 3)
 
     path = np.vstack([state.path, [beta, log_z, chains.log_l.mean()]])
     worst = max(memory, state.worst_memory)

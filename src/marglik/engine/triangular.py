@@ -78,7 +78,7 @@ class Triangular:
 
 def causal_order(x: Floats, counts: Floats) -> Ints:
     """Put first the columns that explain others better than the others explain them."""
-    stride = 1 + len(x) // ORDERING_ROWS
+    stride = 1 + len(x) // (ORDERING_ROWS if x.shape[1] < 50 else ORDERING_ROWS // 2)
     weights = counts[::stride] / counts[::stride].sum()
     rows = (x[::stride] - weights @ x[::stride]).T
     rows /= np.sqrt(rows**2 @ weights)[:, None] + 1e-300
@@ -95,10 +95,22 @@ def causal_order(x: Floats, counts: Floats) -> Ints:
         flared = (residuals * np.exp(_bounded(-np.outer(slopes, cause)))) @ weights
         gains[j] = np.log(before / (np.minimum(residuals @ weights, flared) + 1e-30))
     np.fill_diagonal(gains, 0.0)
-    advantage, left, order = gains - gains.T, list(range(len(rows))), []
+    advantage, order = gains - gains.T, _hubs(x, counts)
+    left = [column for column in range(len(rows)) if column not in order]
     while left:
         order.append(left.pop(advantage[np.ix_(left, left)].sum(axis=1).argmax()))
     return np.array(order)
+
+
+def _hubs(x: Floats, counts: Floats) -> list[int]:
+    """Columns tied to far more others than is usual. Taking them first keeps the map sparse."""
+    centred = (x - counts @ x / counts.sum()).T
+    precision = _solve(_gram(centred, counts), np.eye(len(centred)))
+    scale = np.sqrt(np.abs(precision.diagonal()))
+    ties = np.abs(precision / np.outer(scale, scale))
+    degrees = np.maximum(ties - counts.sum() ** -0.5, 0.0).sum(axis=1) - 1
+    hubs = np.flatnonzero(degrees > 1 + 3 * np.median(degrees))
+    return hubs[np.argsort(-degrees[hubs])].tolist()
 
 
 def fit_triangular(x: Floats, counts: Floats, order: Ints) -> Triangular:
@@ -183,11 +195,15 @@ class _Regressor:
     def _shortlist(self, i: int, weighted_residuals: Floats) -> Ints:
         """The squares, cubes and products of earlier rows most likely to explain the residuals."""
         earlier, hubs = self.table[1:i], min(i - 1, MOST_PRODUCTS // i)
+        noise = np.sqrt(weighted_residuals**2 @ (1 / self.counts)) / self.count**0.5
         scores = np.triu((earlier[:hubs] * weighted_residuals) @ earlier.T, 1)
         scores = np.abs(scores) / np.sqrt(self.fourth[1 : hubs + 1, 1:i] + 1e-300)
-        pairs = np.argsort(-scores, axis=None)[: min(SHORTLIST, np.count_nonzero(scores))]
+        # Among many candidates, the best few are worth a closer look only if chance cannot explain them.
+        chance = noise * np.sqrt(2 * np.log(max(scores.size / SHORTLIST, 1.0)))
+        pairs = np.argsort(-scores, axis=None)[: min(SHORTLIST, np.sum(scores > 1.1 * chance))]
         single = np.abs(self.squares[1:i] @ weighted_residuals)
-        powers = 1 + np.argsort(-single / np.sqrt(self.fourth.diagonal()[1:i] + 1e-300))[:SHORTLIST]
+        single /= np.sqrt(self.fourth.diagonal()[1:i] + 1e-300)
+        powers = 1 + np.argsort(-single)[: min(SHORTLIST, np.sum(single > 0.7 * chance))]
         factors = [(1 + pair // (i - 1), 1 + pair % (i - 1), 0) for pair in pairs]
         factors += [(j, j, 0) for j in powers] + [(j, j, j) for j in powers]
         return np.array(factors, int).reshape(-1, 3)
