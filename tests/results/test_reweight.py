@@ -96,6 +96,34 @@ def test_a_low_plateau_that_widening_would_promote_is_noticed(old, new):
     declined(result, {"x": new})
 
 
+def test_a_plateau_that_only_a_stray_draw_has_seen_is_noticed():
+    def log_likelihood(p):
+        return np.logaddexp(stats.norm.logpdf(p["x"], 0, 0.1), np.log(1e-3))
+
+    model = ml.Model({"x": ml.Normal(0, 1)}, log_likelihood, vectorized=True)
+    points = np.append(np.random.default_rng(0).normal(0, 0.1, 3999), 1.5)
+    proposal = 0.999 * stats.norm.pdf(points, 0, 0.1) + 0.001 * stats.norm.pdf(points)
+    result = made.weighed(model, points[:, None], np.log(stats.norm.pdf(points) / proposal))
+    assert "prior_past_draws" in codes(declined(result, {"x": ml.Normal(0, 1000)}))
+
+
+def test_a_bounded_prior_can_be_wider_than_an_unbounded_one():
+    changed = declined(gaussian_result(noise=5.0, exact=True), {"mu": ml.Uniform(-6, 6)})
+    assert "assumes_no_new_mode" in codes(changed)
+
+
+def test_many_parameters_can_be_widened_at_once():
+    def log_likelihood(p):
+        return stats.norm.logpdf(p["x"], 0, 0.1).sum(axis=1)
+
+    result = sampled(
+        ml.Model({"x": ml.Normal(0, 1, shape=8)}, log_likelihood, vectorized=True), scale=0.1
+    )
+    assert_agrees(
+        result.with_prior({"x": ml.Normal(0, 1000, shape=8)}), 8 * gaussian_log_z(1000, 0)
+    )
+
+
 def test_a_chain_of_changes_starts_again_from_the_run(tmp_path):
     result = gaussian_result()
     declined(result, {"mu": ml.Uniform(50, 60)}).save(tmp_path / "run.mlk")

@@ -72,7 +72,7 @@ def plot_components(
     behind = _draw_data(ax, result, result.data_x if x is None else np.ravel(x), (low, high))
     edges = np.histogram_bin_edges([], BINS, behind or (low, high))
     expected = np.histogram(places, edges, weights=weights)[0]
-    own = style.dressed(ax.twinx()) if behind else ax  # type: ignore[arg-type]
+    own = style.dressed(ax.twinx()) if behind else ax
     own.stairs(expected, edges, fill=True, color=ORANGE, alpha=0.75)
     own.set_ylabel("atoms expected in each bin", color=ORANGE)
     if behind:

@@ -1,6 +1,7 @@
 """Which model won, and whether by fit or by simplicity."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -34,10 +35,10 @@ def plot_probabilities(
         )
         trusted = comparison[name].trusted
         colour = BLUE if name == comparison.best else PALE_BLUE
-        look = (
+        look: dict[str, Any] = (
             {"color": colour} if trusted else {"color": "white", "edgecolor": RED, "hatch": "////"}
         )
-        ax.barh(row, share, height=0.6, **look)  # type: ignore[arg-type]
+        ax.barh(row, share, height=0.6, **look)
         end = min(share + error, 1)
         ax.plot([max(share - error, 0), end], [row, row], color=INK, lw=1.2, marker="|", ms=5)
         label = model_probability(comparison, name) + ("" if trusted else ", not trusted")
@@ -73,17 +74,17 @@ def plot_fit_penalty(
     reach = max(FEWEST_NATS_IN_VIEW, PENALTIES_IN_VIEW * np.nan_to_num(results[0].information))
     in_view = ends[:, 0] > -reach
     for row, result in enumerate(results):
-        note = {"fontsize": SMALL - 1, "textcoords": "offset points"}
+        note: dict[str, Any] = {"fontsize": SMALL - 1, "textcoords": "offset points"}
         if not in_view[row]:
             behind = -ends[row, 0]
             label = f"← {nats(behind, 1)} behind" if np.isfinite(behind) else "no estimate"
             place = ("axes fraction", "data")
-            ax.annotate(label, (0, row), (4, 0), xycoords=place, va="center", color=MUTED, **note)  # type: ignore[arg-type]
+            ax.annotate(label, (0, row), (4, 0), xycoords=place, va="center", color=MUTED, **note)
         elif np.isfinite(result.information):
             middle = (ends[row].mean(), row)
             ax.annotate(
                 nats(result.information, 1), middle, (0, 5), ha="center", color=ORANGE, **note
-            )  # type: ignore[arg-type]
+            )
     rows, (evidence, fit) = np.flatnonzero(in_view), ends[in_view].T
     ax.axvline(0, color=MUTED, lw=0.8, ls=":")
     ax.plot(evidence, rows, "o", color=BLUE, ms=7, zorder=4, label="log Z")

@@ -69,7 +69,7 @@ def plot_corner(
     margins = [_margin(name, values, weights) for name, values in _chosen(result, names)]
     n = len(margins)
     figure = figure or style.new_figure(*corner_size(n))
-    axes = figure.subplots(n, n, squeeze=False)
+    axes: Any = figure.subplots(n, n, squeeze=False)
     prior_draws = cache(lambda: _prior_draws(result))
     for row, column in np.ndindex(n, n):
         ax = axes[row, column]

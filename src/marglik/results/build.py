@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 EXACT_DRAWS = 4000
 MOCK_DRAWS_VECTORIZED = 10_000
 MOCK_DRAWS_ONE_BY_ONE = 2000
+CALLS_PER_MOCK_DRAW = 10
 
 NO_ESTIMATE = Caveat(
     "no_estimate",
@@ -117,6 +118,8 @@ def _posterior(
 def _result(model: "Model", posterior: Posterior, **fields: Any) -> Result:
     if model.mock is not None and len(posterior):
         most = MOCK_DRAWS_VECTORIZED if model.vectorized else MOCK_DRAWS_ONE_BY_ONE
+        if fields.get("n_calls"):  # A mock can cost as much as a likelihood.
+            most = min(most, fields["n_calls"] // CALLS_PER_MOCK_DRAW)
         summary = summarise_mock(model.mock_of, posterior, most)
         fields |= zip(("mock", "mock_sd", "mock_band"), summary, strict=True)
     entries = getattr(model.space, "entries", {})

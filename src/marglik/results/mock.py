@@ -1,6 +1,7 @@
 """The posterior of the noise-free data, in bounded time and memory."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -16,7 +17,7 @@ MOST_ROWS_PER_CHUNK = 500
 
 
 def summarise_mock(
-    mock_of: Callable[[Values], Floats], posterior: Posterior, most_draws: int
+    mock_of: Callable[[Values], Any], posterior: Posterior, most_draws: int
 ) -> tuple[Floats, Floats, Floats]:
     """The mean, the sd and the central 95% band of the mock data.
 
@@ -25,9 +26,11 @@ def summarise_mock(
     best = int(posterior.log_weights.argmax())
     centre = np.asarray(mock_of(take(posterior.values, [best])), dtype=float)[0]
     size = max(centre.size, 1)
-    n_draws = int(np.clip(MOST_NUMBERS_HELD // size, FEWEST_DRAWS, most_draws))
+    n_draws = max(FEWEST_DRAWS, min(MOST_NUMBERS_HELD // size, most_draws))
     # A fixed stream, so that a summary never depends on the run's generator or disturbs it.
-    chosen = resample(posterior.log_weights, n_draws, np.random.default_rng(0))
+    # Sorting first spreads the draws evenly along one parameter, which cuts their noise.
+    order = np.argsort(next(posterior.scalars(), ("", posterior.log_likelihoods))[1])
+    chosen = order[resample(posterior.log_weights[order], n_draws, np.random.default_rng(0))]
     rows, repeats = np.unique(chosen, return_counts=True)
     hold = len(rows) * size <= MOST_NUMBERS_HELD
     step = int(np.clip(NUMBERS_PER_CHUNK // size, 1, MOST_ROWS_PER_CHUNK))

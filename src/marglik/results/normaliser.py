@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from marglik.model import Model
+from marglik.results import doubts
 from marglik.results.prior_record import PriorRecord
 from marglik.results.result import Result
 from marglik.verdict import Caveat
@@ -15,8 +16,6 @@ TARGET_ERROR = 0.005
 MOST_DRAWS_VECTORIZED, MOST_DRAWS_ONE_BY_ONE = 400_000, 40_000
 FEWEST_ALLOWED = 100
 
-UNKNOWN = "constraint_share_unknown"
-
 
 def renormalised(
     origin: Result, priors: Mapping[str, PriorRecord]
@@ -25,17 +24,10 @@ def renormalised(
     if origin.constraint is None:
         return 0.0, 0.0, []
     if origin.constraint.source is None:
-        cause = (
-            "The constraint was code, which is not saved, so the new prior cannot be normalised."
-        )
-        remedy = "Reweight the result before saving it, or make a new run."
-        return 0.0, 0.0, [Caveat(UNKNOWN, cause, remedy)]
+        return 0.0, 0.0, [doubts.constraint_not_saved()]
     entries = {name: record.prior for name, record in priors.items()}
     allowed, tried = _count_allowed(Model(entries, lambda _: 0.0, **origin.constraint.source))
-    caveats = []
-    if allowed < FEWEST_ALLOWED:
-        cause = f"The constraint allowed only {allowed} of {tried:,} draws from the new prior."
-        caveats.append(Caveat(UNKNOWN, cause, "A new run is needed, under the new prior."))
+    caveats = [doubts.constraint_too_tight(allowed, tried)] if allowed < FEWEST_ALLOWED else []
     correction = origin.diagnostics["log_prior_mass"] - np.log(max(allowed, 1) / tried)
     return float(correction), _error(allowed, tried), caveats
 

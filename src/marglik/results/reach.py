@@ -11,6 +11,7 @@ from marglik.arrays import Bools, Floats, Ints
 from marglik.engine.weights import effective_size, log_sum
 from marglik.priors.atoms import Atoms
 from marglik.priors.discrete import Categorical
+from marglik.results.posterior import quantiles
 from marglik.results.row_priors import RowPrior, log_count_prior
 
 # Posterior mass within one sd of an old edge that counts as approaching it: a peak 4 sd away.
@@ -22,13 +23,17 @@ MOST_UNSEEN_SHARE = 0.01
 OUTERMOST = 30
 LAST_SHARE = 1 / 3
 SEVERAL = 4
+# Otherwise the level is read from the last few draws, if they lie where a normal has no weight.
+MOST_STRAYS = 3
+STRAY_SDS = 6.0
+ONE_SD_QUANTILES = (0.16, 0.5, 0.84)
 
 
 def approaches_old_edge(old: RowPrior, new: RowPrior, weights: Floats) -> bool:
     """Whether a step of one posterior sd takes many draws to where only the new prior allows."""
     if isinstance(new.typical, Categorical):
         return _favours_unseen_category(old, new, effective_size(np.log(weights[weights > 0])))
-    inside = np.isfinite(new.latent).all(axis=1)
+    inside = np.asarray(np.isfinite(new.latent).all(axis=1))
     shares = np.where(inside, weights[new.owners], 0.0)
     if not shares.any():
         return False
@@ -41,24 +46,38 @@ def approaches_old_edge(old: RowPrior, new: RowPrior, weights: Floats) -> bool:
 
 
 def reaches_further(old: RowPrior, new: RowPrior) -> bool:
-    """Whether any tail of the new prior lies beyond the same tail of the old."""
-    latent = _scan(new)
-    before, after = old.from_latent(latent), new.from_latent(latent)
-    lower, higher = after.min(axis=0) < before.min(axis=0), after.max(axis=0) > before.max(axis=0)
-    return bool(np.any(lower | higher))
+    """Whether a tail of the new prior, near or far, lies beyond the same tail of the old."""
+    scan = _scan(new)
+    for scale in (1.0, 0.5, 0.25):
+        before, after = old.from_latent(scale * scan), new.from_latent(scale * scan)
+        if np.any(
+            (after.min(axis=0) < before.min(axis=0)) | (after.max(axis=0) > before.max(axis=0))
+        ):
+            return True
+    return False
 
 
-def log_unseen_evidence(old: RowPrior, new: RowPrior, log_weights: Floats) -> float:
-    """The evidence beyond the outermost draws, relative to the old, if the likelihood stays level.
+def log_unseen_share(
+    old: RowPrior, new: RowPrior, old_weights: Floats, log_weights: Floats
+) -> float:
+    """The evidence beyond the outermost draws, relative to the rest, if the likelihood stays level.
 
-    It counts only tails in which the prior, and not the likelihood, has thinned the draws out.
+    A tail that is plainly still falling where the draws end counts for nothing.
     """
-    unseen = [-np.inf]
-    if len(new.values) > OUTERMOST:
-        for column in range(old.latent.shape[1]):
-            for sign in (-1.0, 1.0):
-                before, after = sign * old.latent[:, column], sign * new.latent[:, column]
-                unseen.append(_log_unseen_tail(before, after, log_weights[old.owners]))
+    if len(old.owners) <= OUTERMOST:
+        return -np.inf
+    # For each coordinate, the weights with every change made but its own.
+    with np.errstate(invalid="ignore"):
+        others = log_weights[old.owners, None] - (
+            new.column_log_densities - old.column_log_densities
+        )
+    others[~np.isfinite(others)] = -np.inf
+    unseen, weights = [], old_weights[old.owners]
+    for before, after, own in zip(np.nan_to_num(old.latent).T, new.latent.T, others.T, strict=True):
+        low, middle, high = quantiles(before, weights, ONE_SD_QUANTILES)
+        stray = STRAY_SDS * (high - low) / 2
+        unseen.append(_log_unseen_tail(before, after, own, middle + stray))
+        unseen.append(_log_unseen_tail(-before, -after, own, stray - middle))
     return float(log_sum(np.array(unseen)))
 
 
@@ -75,18 +94,22 @@ def log_unseen_counts(old: Atoms, new: Atoms, counts: Ints, log_weights: Floats)
     beside = np.array([counts.min() - 1, counts.max() + 1])
     beside = beside[(beside >= 0) & np.isfinite(log_count_prior(old, beside))]
     gains = log_count_prior(new, beside) - log_count_prior(old, beside)
-    return float(log_sum(gains[gains > 0]) - np.log(effective_size(log_weights)))
+    mean_gain = log_sum(log_weights + log_count_prior(new, counts) - log_count_prior(old, counts))
+    return float(log_sum(gains[gains > 0]) - mean_gain - np.log(effective_size(log_weights)))
 
 
-def _log_unseen_tail(before: Floats, after: Floats, log_weights: Floats) -> float:
-    outer = np.argpartition(np.nan_to_num(before, nan=-np.inf), -OUTERMOST)[-OUTERMOST:]
-    if not np.isfinite(after[outer]).all():
+def _log_unseen_tail(before: Floats, after: Floats, log_weights: Floats, stray: float) -> float:
+    """The upper tail of one latent, under the old prior and the new. Past `stray` lie strays."""
+    outer = np.argpartition(before, -OUTERMOST)[-OUTERMOST:]
+    outer = outer[np.argsort(-before[outer])]
+    if not np.isfinite(after[outer[0]]):
         return -np.inf  # The new prior ends before the draws do.
     log_beyond = log_ndtr(-before[outer])
-    log_last = log_beyond.max() + np.log(LAST_SHARE)
+    log_last = log_beyond[-1] + np.log(LAST_SHARE)
     last = outer[log_beyond < log_last]
     if len(np.unique(before[last])) < SEVERAL:
-        return -np.inf
+        last = outer[:MOST_STRAYS][before[outer[:MOST_STRAYS]] > stray]
+        log_last = log_beyond[len(last)]
     log_level = log_sum(log_weights[last]) - log_last
     return float(log_level + log_ndtr(-np.nanmax(after)))
 

@@ -14,7 +14,7 @@ from marglik.engine.weights import effective_size, log_sum, normalised, pareto_k
 from marglik.errors import InputError, PriorError
 from marglik.priors.atoms import Atoms
 from marglik.priors.rows import take_rows
-from marglik.results import normaliser, reach
+from marglik.results import doubts, normaliser, reach
 from marglik.results.posterior import Posterior
 from marglik.results.prior_record import PriorRecord
 from marglik.results.result import Result
@@ -31,16 +31,6 @@ HARMLESS_GAIN = 4.0
 # Annealed particles share ancestors: count this many as one independent draw.
 PARTICLES_PER_DRAW = 4.0
 PARTICLE_BLOCKS = 16
-
-RUN_AGAIN = "A new run is needed, under the new prior."
-CODES = (
-    "prior_too_far",
-    "prior_past_edge",
-    "prior_past_draws",
-    "prior_not_saved",
-    normaliser.UNKNOWN,
-    "assumes_no_new_mode",
-)
 
 
 def with_prior(result: Result, priors: Mapping[str, Any]) -> Result:
@@ -61,20 +51,21 @@ def with_prior(result: Result, priors: Mapping[str, Any]) -> Result:
     log_weights = np.where(np.isfinite(log_ratio), drawn.log_weights + log_ratio, -np.inf)
     shift = float(log_sum(log_weights))
     log_z, error, posterior, k = -np.inf, np.inf, Posterior(), np.inf
-    caveats = [_too_far(changes, "none of the stored draws lies inside it")]
+    caveats = [doubts.prior_too_far(list(changes), "none of the stored draws lies inside it")]
     if np.isfinite(shift):
         log_weights -= shift
-        k, caveats = _judge_weights(drawn, log_weights, changes)
+        (k, caveats), unseen = _judge_weights(drawn, log_weights, changes), 0.0
         for name, record in changes.items():
             pairs = zip(before.get(name, ()), after[name], strict=False)
-            caveats += _judge_reach(origin, name, record.prior, pairs, log_weights, shift)
-        log_z, error = origin.log_z + shift, _error(origin, log_weights, k)
+            share, more = _judge_reach(origin, name, record.prior, pairs, log_weights)
+            unseen, caveats = unseen + share, caveats + more
+        log_z, error = origin.log_z + shift, float(np.hypot(_error(origin, log_weights, k), unseen))
         posterior = _reweighted(drawn, log_weights, log_priors)
     records = {**origin.priors, **changes}
     correction, correction_error, more = normaliser.renormalised(origin, records)
     log_z, error = log_z + correction, float(np.hypot(error, correction_error))
     caveats += more
-    inherited = [caveat for caveat in result.warnings if caveat.code not in CODES]
+    inherited = [caveat for caveat in result.warnings if caveat.code not in doubts.CODES]
     return replace(
         origin,
         log_z=log_z,
@@ -96,7 +87,9 @@ def with_prior(result: Result, priors: Mapping[str, Any]) -> Result:
 
 def is_supported(result: Result) -> bool:
     """Whether the change of prior was sound, whatever the verdict on the run behind it."""
-    return not any(caveat.blocks_trust and caveat.code in CODES for caveat in result.warnings)
+    return not any(
+        caveat.blocks_trust and caveat.code in doubts.CODES for caveat in result.warnings
+    )
 
 
 def why_not(result: Result) -> str | None:
@@ -112,7 +105,7 @@ def _changes(result: Result, priors: Mapping[str, Any]) -> dict[str, PriorRecord
     if not isinstance(priors, Mapping):
         raise InputError("with_prior takes names and priors, as in {'x': ml.Normal(0, 1)}.")
     if reason := why_not(result):
-        raise InputError(f"{result.name!r} cannot be reweighted: {reason}. {RUN_AGAIN}")
+        raise InputError(f"{result.name!r} cannot be reweighted: {reason}. {doubts.RUN_AGAIN}")
     changes = {name: result.priors[name] for name in result.changed}
     for name, entry in priors.items():
         if name not in result.priors:
@@ -127,11 +120,6 @@ def _changes(result: Result, priors: Mapping[str, Any]) -> dict[str, PriorRecord
     return changes
 
 
-def _too_far(changes: Mapping[str, Any], detail: str) -> Caveat:
-    cause = f"The draws cannot support the new prior of {listed(list(changes))}: {detail}."
-    return Caveat("prior_too_far", cause, RUN_AGAIN)
-
-
 def _judge_weights(
     drawn: Posterior, log_weights: Floats, changes: Mapping[str, Any]
 ) -> tuple[float, list[Caveat]]:
@@ -139,14 +127,20 @@ def _judge_weights(
     per_draw = 1 if drawn.independent else PARTICLES_PER_DRAW
     size, size_before = effective_size(log_weights), effective_size(drawn.log_weights)
     if size < min(FEWEST_EFFECTIVE_DRAWS * per_draw, size_before / 2):
-        return np.inf, [_too_far(changes, f"they are worth only {size / per_draw:.0f} under it")]
+        return np.inf, [
+            doubts.prior_too_far(
+                list(changes), f"they are worth only {size / per_draw:.0f} under it"
+            )
+        ]
     weights = np.exp(log_weights)
     gained = weights[log_weights - drawn.log_weights > np.log(HARMLESS_GAIN)]
     if gained.max(initial=0) < weights.max() / HARMLESS_GAIN:
         return -np.inf, []
     k = pareto_k(log_weights)
     if k > HOPELESS_K:
-        return k, [_too_far(changes, f"a few dominate the rest (Pareto k = {k:.2f})")]
+        return k, [
+            doubts.prior_too_far(list(changes), f"a few dominate the rest (Pareto k = {k:.2f})")
+        ]
     return k, []
 
 
@@ -156,47 +150,34 @@ def _judge_reach(
     entry: Any,
     pairs: Iterable[tuple[RowPrior, RowPrior]],
     log_weights: Floats,
-    shift: float,
-) -> Iterator[Caveat]:
+) -> tuple[float, list[Caveat]]:
+    """The nats of evidence that may lie beyond the draws, and any verdict against the change."""
     drawn, old_entry = origin.posterior, origin.priors[name].prior
     if old_entry is None:
-        yield Caveat(
-            "prior_not_saved",
-            f"The old prior of {name!r} was code, which is not saved, so there is no telling "
-            "whether the new one reaches past it.",
-            "Reweight the result before saving it, or make a new run.",
-        )
-        return
-    weights, past_edge, wider, unseen = np.exp(log_weights), False, False, [-np.inf]
+        return 0.0, [doubts.prior_not_saved(name)]
+    weights, past_edge, wider, log_unseen = np.exp(log_weights), False, False, -np.inf
     for old, new in pairs:
         past_edge |= reach.approaches_old_edge(old, new, weights)
-        wider |= reach.reaches_further(old, new)
-        unseen.append(reach.log_unseen_evidence(old, new, drawn.log_weights))
-    if isinstance(entry, Atoms):
-        counts = drawn.values[name].count
+        if reach.reaches_further(old, new):
+            wider = True
+            log_unseen = np.logaddexp(
+                log_unseen, reach.log_unseen_share(old, new, drawn.weights, log_weights)
+            )
+    if isinstance(entry, Atoms) and not np.array_equal(
+        old_entry.log_count_prior, entry.log_count_prior
+    ):
+        counts, wider = drawn.values[name].count, True
         past_edge |= reach.approaches_count_limit(old_entry, entry, counts, weights)
-        wider |= not np.array_equal(old_entry.log_count_prior, entry.log_count_prior)
-        unseen.append(reach.log_unseen_counts(old_entry, entry, counts, drawn.log_weights))
+        log_unseen = np.logaddexp(
+            log_unseen, reach.log_unseen_counts(old_entry, entry, counts, drawn.log_weights)
+        )
+    unseen = float(np.logaddexp(0, log_unseen))
+    caveats = [doubts.assumes_no_new_mode(name)] if wider else []
     if past_edge:
-        cause = (
-            f"The new prior of {name!r} allows values that the old one did not, and the draws "
-            "approach the old edge: the posterior may go on beyond it."
-        )
-        yield Caveat("prior_past_edge", cause, RUN_AGAIN)
-    elif wider and log_sum(np.array(unseen)) - shift > np.log(reach.MOST_UNSEEN_SHARE):
-        cause = (
-            f"The new prior of {name!r} reaches past the outermost draws, where the likelihood "
-            "has not died away."
-        )
-        yield Caveat("prior_past_draws", cause, RUN_AGAIN)
-    if wider:
-        yield Caveat(
-            "assumes_no_new_mode",
-            f"The new prior of {name!r} reaches further than the old. This answer assumes that "
-            "the likelihood has no new mode out there.",
-            "If it might, make a new run.",
-            blocks_trust=False,
-        )
+        return unseen, [doubts.prior_past_edge(name), *caveats]
+    if unseen > reach.MOST_UNSEEN_SHARE:
+        return unseen, [doubts.prior_past_draws(name), *caveats]
+    return unseen, caveats
 
 
 def _require_same_kind(before: list[RowPrior], after: list[RowPrior]) -> None:
@@ -206,7 +187,7 @@ def _require_same_kind(before: list[RowPrior], after: list[RowPrior]) -> None:
             raise PriorError(
                 f"{new.typical!r} cannot stand in for {old.typical!r} as the prior of "
                 f"{new.label!r}: one is discrete or confined to a surface, and the other is not. "
-                f"{RUN_AGAIN}"
+                f"{doubts.RUN_AGAIN}"
             )
 
 
@@ -214,11 +195,11 @@ def _error(origin: Result, log_weights: Floats, k: float) -> float:
     """By the delta method, with the covariance between the shift and the run's own error."""
     before = origin.posterior.weights
     moved = normalised(log_weights) - before
-    variance, covariance = moved @ moved, max(moved @ before, 0.0)
+    variance, covariance = float(moved @ moved), max(float(moved @ before), 0.0)
     if not origin.posterior.independent:
         blocks = np.array([block.sum() for block in np.array_split(moved, PARTICLE_BLOCKS)])
-        variance, covariance = max(PARTICLES_PER_DRAW * variance, blocks @ blocks), np.inf
-    own, added = origin.log_z_error, np.sqrt(variance)
+        variance, covariance = max(PARTICLES_PER_DRAW * variance, float(blocks @ blocks)), np.inf
+    own, added = origin.log_z_error, variance**0.5
     if not np.isfinite(own):
         return own
     if k > DOUBTFUL_K:

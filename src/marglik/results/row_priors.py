@@ -13,6 +13,7 @@ from marglik.priors.atom_values import AtomValues
 from marglik.priors.atoms import Atoms
 from marglik.priors.base import Prior
 from marglik.priors.dependent import Dependent, Part
+from marglik.priors.family import Family
 from marglik.priors.joint import PROBE_POINTS, is_dependent, named_prior
 from marglik.priors.rows import take_rows
 
@@ -62,6 +63,18 @@ class RowPrior:
         """The latents of `values`; NaN outside the support."""
         rng = np.random.default_rng(0)
         return self._each(lambda prior, x: prior.to_latent(x, rng), self.values)
+
+    @property
+    def column_log_densities(self) -> Floats:
+        """Each latent's part of the log density. A multivariate prior's is shared out equally."""
+
+        def parts(prior: Prior, x: np.ndarray) -> Floats:
+            if isinstance(prior, Family):
+                return prior.log_pdf(x.astype(float)).reshape(len(x), -1)
+            return np.repeat(prior.log_density(x)[:, None] / prior.n_latent, prior.n_latent, axis=1)
+
+        with np.errstate(all="ignore"):
+            return self._each(parts, self.values)
 
     def _each(self, function: Callable[[Prior, Any], Any], batch: Any) -> Any:
         if len(self._parts) == 1:

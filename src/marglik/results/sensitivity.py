@@ -144,7 +144,8 @@ class _Sweeper:
         for name, width in self.widths.items() if decades else ():
             changed = width.change(10.0**decades)
             if changed is None:
-                return *np.full((2, len(self.names)), np.nan), False
+                unknown = np.full(len(self.names), np.nan)
+                return unknown, unknown, False
             results[name] = with_prior(results[name], changed)
         pairs = np.array([(results[name].log_z, results[name].log_z_error) for name in self.names])
         return pairs[:, 0], pairs[:, 1], all(is_supported(results[name]) for name in self.widths)

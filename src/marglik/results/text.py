@@ -164,7 +164,7 @@ def _mock_blocks(result: "Result") -> Iterator[Block]:
     data, rows = comparable_data(result), []
     shown = FIRST_DATA if result.mock.size > MOST_DATA else MOST_DATA
     for index in islice(np.ndindex(result.mock.shape), shown):
-        mock, sd = result.mock[index], result.mock_sd[index]
+        mock, sd = float(result.mock[index]), float(result.mock_sd[index])
         observed = () if data is None else (f"{data[index]:.6g}",)
         rows.append((element_label("", index), *observed, to_spread(mock, sd), to_spread(sd, sd)))
     yield Table(("", *(() if data is None else ("Data",)), "Mock", "sd"), rows)

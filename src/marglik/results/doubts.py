@@ -1,0 +1,62 @@
+"""The caveats that a change of prior can earn."""
+
+from marglik.results.text import listed
+from marglik.verdict import Caveat
+
+CODES = (
+    "prior_too_far",
+    "prior_past_edge",
+    "prior_past_draws",
+    "prior_not_saved",
+    "constraint_share_unknown",
+    "assumes_no_new_mode",
+)
+RUN_AGAIN = "A new run is needed, under the new prior."
+BEFORE_SAVING = "Reweight the result before saving it, or make a new run."
+
+
+def prior_too_far(names: list[str], detail: str) -> Caveat:
+    cause = f"The draws cannot support the new prior of {listed(names)}: {detail}."
+    return Caveat("prior_too_far", cause, RUN_AGAIN)
+
+
+def prior_past_edge(name: str) -> Caveat:
+    cause = (
+        f"The new prior of {name!r} allows values that the old one did not, and the draws "
+        "approach the old edge: the posterior may go on beyond it."
+    )
+    return Caveat("prior_past_edge", cause, RUN_AGAIN)
+
+
+def prior_past_draws(name: str) -> Caveat:
+    cause = (
+        f"The new prior of {name!r} reaches past the outermost draws, where the likelihood has "
+        "not died away."
+    )
+    return Caveat("prior_past_draws", cause, RUN_AGAIN)
+
+
+def prior_not_saved(name: str) -> Caveat:
+    cause = (
+        f"The old prior of {name!r} was code, which is not saved, so there is no telling whether "
+        "the new one reaches past it."
+    )
+    return Caveat("prior_not_saved", cause, BEFORE_SAVING)
+
+
+def constraint_not_saved() -> Caveat:
+    cause = "The constraint was code, which is not saved, so the new prior cannot be normalised."
+    return Caveat("constraint_share_unknown", cause, BEFORE_SAVING)
+
+
+def constraint_too_tight(allowed: int, tried: int) -> Caveat:
+    cause = f"The constraint allowed only {allowed} of {tried:,} draws from the new prior."
+    return Caveat("constraint_share_unknown", cause, RUN_AGAIN)
+
+
+def assumes_no_new_mode(name: str) -> Caveat:
+    cause = (
+        f"The new prior of {name!r} reaches further than the old. This answer assumes that the "
+        "likelihood has no new mode out there."
+    )
+    return Caveat("assumes_no_new_mode", cause, "If it might, make a new run.", blocks_trust=False)
