@@ -32,7 +32,9 @@ class AtomValues(Mapping[str, Any]):
     def point(self, row: int) -> "AtomValues":
         """One row of a batch, without its padding."""
         exists = self.active[row]
-        return AtomValues({name: values[row][exists] for name, values in self.items()}, exists[exists])
+        return AtomValues(
+            {name: values[row][exists] for name, values in self.items()}, exists[exists]
+        )
 
     def __getitem__(self, name: str) -> Any:
         return self.attributes[name]

@@ -1,0 +1,152 @@
+"""Independent runs, side by side: each climbs the pilot's ladder, then samples the posterior.
+
+A run is a small sequential Monte Carlo sampler (Del Moral, Doucet & Jasra 2006) that resamples only
+among its own particles. Its schedule and tuning are fixed, so its Z is unbiased.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+
+from marglik.arrays import Floats
+from marglik.atoms.pilot import Plan, allowed_draws, weighted_draws
+from marglik.atoms.sweep import Mover, Sweep
+from marglik.atoms.tally import Tally
+from marglik.engine.contract import Target
+from marglik.engine.weights import log_sum
+from marglik.priors.atom_space import AtomSpace
+
+# A run resamples when its effective size falls below this share of its particles.
+RESAMPLE_BELOW = 0.6
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Sweeps: at each rung, then unrecorded at beta = 1, then recorded."""
+
+    runs: int
+    particles: int
+    per_rung: int
+    burn_in: int
+    recorded: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`log_weights` is (runs, particles), and its mean along a run estimates Z so far."""
+
+    schedule: Schedule
+    points: Floats
+    log_l: Floats
+    log_weights: Floats
+    sweeps_done: int = 0
+    tally: Tally | None = None
+
+    @property
+    def log_z(self) -> Floats:
+        return log_sum(self.log_weights, axis=1) - np.log(self.schedule.particles)
+
+    def climb_sweeps(self, plan: Plan) -> int:
+        return self.schedule.per_rung * len(plan.ladder.tunings)
+
+    def sweeps_left(self, plan: Plan) -> int:
+        return (
+            self.climb_sweeps(plan)
+            + self.schedule.burn_in
+            + self.schedule.recorded
+            - self.sweeps_done
+        )
+
+
+def begin_batch(
+    space: AtomSpace, plan: Plan, schedule: Schedule, target: Target, rng: np.random.Generator
+) -> Batch:
+    size = schedule.particles
+    points, log_l, tries = allowed_draws(
+        space, plan.ladder.anchor, schedule.runs * size, target, rng
+    )
+    # Haldane's (1945) unbiased estimate of the allowed share, from the draws that each run took.
+    log_allowed = np.log((size - 1) / (np.diff(tries[size - 1 :: size], prepend=0) - 1))
+    return Batch(schedule, points, log_l, np.repeat(log_allowed[:, None], size, axis=1))
+
+
+def advance_batch(
+    space: AtomSpace,
+    mover: Mover,
+    plan: Plan,
+    batch: Batch,
+    target: Target,
+    rng: np.random.Generator,
+) -> Batch:
+    """One more sweep."""
+    if batch.sweeps_done < batch.climb_sweeps(plan):
+        return anneal(mover, plan, batch, target, rng)
+    swept = mover(Sweep(batch.points, batch.log_l, 1.0, 1.0, plan.posterior), target, rng)
+    points, log_l, sides = _leap(space, plan, swept.points, swept.log_l, target, rng)
+    schedule, tally = batch.schedule, batch.tally
+    if batch.sweeps_left(plan) <= schedule.recorded:
+        tally = tally or Tally.empty(space, batch.log_z, len(points) * schedule.recorded)
+        centred = log_l - plan.ladder.mean_log_l[-1]
+        features = np.column_stack([centred, space.counts(points).sum(axis=1), *sides])
+        tally = tally.added(space, points, log_l, features, rng)
+    return Batch(schedule, points, log_l, batch.log_weights, batch.sweeps_done + 1, tally)
+
+
+def anneal(
+    mover: Mover,
+    plan: Plan,
+    batch: Batch,
+    target: Target,
+    rng: np.random.Generator,
+    reverse: bool = False,
+) -> Batch:
+    """One sweep up the ladder, or down it from the top."""
+    ladder, per_rung, total = plan.ladder, batch.schedule.per_rung, batch.climb_sweeps(plan)
+    place = total - 1 - batch.sweeps_done if reverse else batch.sweeps_done
+    ends = np.interp(
+        [place / per_rung, (place + 1) / per_rung], np.arange(len(ladder.betas)), ladder.betas
+    )
+    start, end = ends[::-1] if reverse else ends
+    tuning = ladder.tunings[place // per_rung]
+    swept = mover(Sweep(batch.points, batch.log_l, start, end, tuning, ladder.anchor), target, rng)
+    log_weights = batch.log_weights + swept.log_weights.reshape(batch.log_weights.shape)
+    moved = Batch(batch.schedule, swept.points, swept.log_l, log_weights, batch.sweeps_done + 1)
+    return _resampled(moved, np.inf if moved.sweeps_done == total else RESAMPLE_BELOW, rng)
+
+
+def _resampled(batch: Batch, below: float, rng: np.random.Generator) -> Batch:
+    """Systematic resampling within each run that needs it."""
+    runs, size = batch.log_weights.shape
+    log_z = batch.log_z[:, None]
+    weights = np.exp(batch.log_weights - log_z)
+    weights /= weights.sum(axis=1, keepdims=True)
+    due = 1 / np.square(weights).sum(axis=1, keepdims=True) < below * size
+    marks = (rng.random((runs, 1)) + np.arange(size)) / size
+    chosen = (marks[:, :, None] >= weights.cumsum(axis=1)[:, None, :-1]).sum(axis=2)
+    rows = (np.where(due, chosen, np.arange(size)) + size * np.arange(runs)[:, None]).ravel()
+    log_weights = np.where(due, log_z, batch.log_weights)
+    return replace(
+        batch, points=batch.points[rows], log_l=batch.log_l[rows], log_weights=log_weights
+    )
+
+
+def _leap(
+    space: AtomSpace,
+    plan: Plan,
+    points: Floats,
+    log_l: Floats,
+    target: Target,
+    rng: np.random.Generator,
+) -> tuple[Floats, Floats, Floats]:
+    """Offer each particle an independent draw from the reference; also the bridge's two sides."""
+    if plan.reference is None:
+        return points, log_l, np.zeros((2, len(points)))
+    drawn, drawn_log_l, drawn_weights = weighted_draws(
+        space, plan.reference, len(points), target, rng
+    )
+    own_weights = log_l - plan.reference.log_relative(space, points)
+    sides = expit([plan.log_pivot - own_weights, drawn_weights - plan.log_pivot])
+    accepted = drawn_weights - own_weights > -rng.standard_exponential(len(points))
+    rows = np.arange(len(points)) + len(points) * accepted
+    return space.joined([points, drawn])[rows], np.where(accepted, drawn_log_l, log_l), sides

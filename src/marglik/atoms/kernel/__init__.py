@@ -1,0 +1,1 @@
+"""Compiled code for LinearModel. Importing any module here loads Numba."""

@@ -1,0 +1,1 @@
+"""One kind of Markov move a file. Each leaves the tempered posterior unchanged."""

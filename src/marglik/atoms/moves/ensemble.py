@@ -1,0 +1,69 @@
+"""Steps along the difference of two members of an ensemble (ter Braak 2006)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from marglik.arrays import Floats
+from marglik.atoms.guide import Guide
+from marglik.atoms.walk import Walk, log_prior_change
+
+# With more atoms than this, sorting seldom matches them, and steps of them all are tiny.
+FEW_ATOMS = 10
+
+
+@dataclass(frozen=True)
+class GuidedWalk:
+    """Move every atom and every ordinary parameter at once, along the posterior's ridges.
+
+    The two members have the same counts as the particle. Atoms are matched by sorting, so a step
+    that changes their order could not be undone, and is refused.
+    """
+
+    n_scales: int = 1
+
+    def repeats(self, guide: Guide, rates: Floats) -> float:
+        return (2 + min(guide.space.n_ordinary, 8) / 2) * min(
+            1, FEW_ATOMS / (1 + guide.mean_counts.sum())
+        ) ** 2
+
+    def __call__(self, walk: Walk, scales: Floats) -> float:
+        space, guide = walk.space, walk.guide
+        walk.make_room(space.capacity(guide.ensemble))
+        labels = space.count_labels(guide.ordered)
+        order = np.argsort(labels, kind="stable")
+        own = space.count_labels(walk.points)
+        start = np.searchsorted(labels[order], own)
+        peers = np.searchsorted(labels[order], own, side="right") - start
+        rows = np.flatnonzero(peers > 1)
+        start, peers = start[rows], peers[rows]
+        first = walk.pick(peers)
+        second = (first + 1 + walk.pick(peers - 1)) % peers
+        direction = guide.ordered[order[start + first]] - guide.ordered[order[start + second]]
+        current = space.sorted(walk.points[rows], guide.keys)
+        proposed = current.copy()
+        proposed[:, : direction.shape[1]] += walk.step_sizes(scales, len(rows)) * direction
+        in_order = space.is_sorted(proposed, guide.keys)
+        return walk.offer(
+            rows, proposed, np.where(in_order, log_prior_change(current, proposed), -np.inf)
+        )
+
+
+@dataclass(frozen=True)
+class OrdinaryWalk:
+    """Move the ordinary parameters together, leaving the atoms."""
+
+    n_scales: int = 1
+
+    def repeats(self, guide: Guide, rates: Floats) -> float:
+        return guide.space.n_ordinary / 2
+
+    def __call__(self, walk: Walk, scales: Floats) -> float:
+        n, ndim = len(walk.points), walk.space.n_ordinary
+        members = walk.guide.ensemble[
+            walk.rng.integers(len(walk.guide.ensemble), size=(2, n)), :ndim
+        ]
+        proposed = walk.points.copy()
+        proposed[:, :ndim] += walk.step_sizes(scales, n) * (members[0] - members[1])
+        log_ratio = log_prior_change(walk.points[:, :ndim], proposed[:, :ndim])
+        return walk.offer(np.arange(n), proposed, log_ratio)
