@@ -83,6 +83,29 @@ def test_constraints_shape_the_draws_and_forbidden_data_lose():
     assert study.recovery.log_bayes_factor.loc["up", "down"] == np.inf
 
 
+def test_the_simulator_gets_a_point_in_the_form_that_the_likelihood_does():
+    def atoms(y):
+        prior = {"peaks": ml.Atoms({"x": ml.Uniform(1, 2)}, count={3: 1.0})}
+        return ml.Model(prior, np.sum, simulate=lambda p, rng: p["peaks"]["x"], exact_log_z=0)
+
+    def cube(y):
+        return ml.Model.from_unit_cube(
+            np.sum, lambda u: u + 1, 3, simulate=lambda x, rng: x, exact_log_z=0
+        )
+
+    drawn = np.array(simulate({"atoms": atoms, "cube": cube}, draws=2, rng=0).data_sets)
+    assert drawn.shape == (4, 3)
+    assert (abs(drawn - 1.5) < 0.5).all()
+
+
+def test_a_model_without_parameters_may_forbid_data():
+    models = ml.occam.example_models()
+    study = simulate({name: models[name] for name in ("eight", "count")}, draws=10, rng=0)
+    assert study.trusted
+    assert study.entropy["eight"] == pytest.approx(3)
+    assert [caveat.code for caveat in study.warnings] == ["forbidden_data_sets"]
+
+
 def test_untrusted_runs_are_counted():
     with pytest.warns(ml.UntrustedResultWarning, match="4 of the 4"):
         study = simulate({"a": gaussian(1), "b": gaussian(50)}, draws=2, max_calls=300, rng=0)

@@ -14,6 +14,7 @@ from marglik.results.blocks import printable
 COLOURS = ("#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 DASHES = ((0, (1, 1.2)), "solid", (0, (4, 1.5)), "solid", (0, (5, 1.5, 1, 1.5)))
 FIGURE_SIZE = (8.0, 4.5)
+STRIP_HEIGHT = 0.04
 LOG_DECADES, LOG_MARGIN = 15, 2
 
 
@@ -37,10 +38,11 @@ def log_range(curves: Sequence[Floats]) -> tuple[float, float]:
 def plot_draws(curves: Mapping[str, Floats], source: Ints, ax: Axes | None, *, log: bool) -> Axes:
     """The curves, over a strip whose colours show which model drew each data set."""
     ax = _steps(curves, ax, outside=True)
-    ax.margins(y=0.1)
+    low, high = ax.get_ylim()
+    ax.set_ylim(low - STRIP_HEIGHT * (high - low), high)
     ax.bar(
         np.arange(len(source)) + 1,
-        0.04,
+        STRIP_HEIGHT,
         width=1,
         color=[COLOURS[row % len(COLOURS)] for row in source],
         linewidth=0,

@@ -102,7 +102,9 @@ class SimulatedStudy:
 
     def order(self, distance: str = "euclidean") -> Ints:
         """The data sets from left to right of the plot."""
-        return order_data_sets(self._shares().T, distance=distance)
+        # All shares sum to 1, so the path starts at the first row: make that an extreme one.
+        rows = np.argsort(-self._shares()[-1], kind="stable")
+        return rows[order_data_sets(self._shares().T[rows], distance=distance)]
 
     def plot(
         self, ax: "Axes | None" = None, *, distance: str = "euclidean", log: bool = False
