@@ -179,6 +179,17 @@ def test_a_constraint_is_renormalised(tmp_path):
     assert "constraint_share_unknown" in codes(declined(ml.load(tmp_path / "run.mlk"), moved))
 
 
+def test_a_closed_form_with_a_constraint_is_renormalised():
+    model = gaussian(
+        ml.Normal(0, 1),
+        constraint=lambda p: p["mu"] > 0,
+        exact_log_z=gaussian_log_z(1) + np.log(2),
+        exact_draws=lambda n, rng: {"mu": rng.normal(100 / 101, 101**-0.5, n)},
+    )
+    moved = ml.evidence(model, rng=0).with_prior({"mu": ml.Normal(1, 1)})
+    assert_agrees(moved, gaussian_log_z(1, mean=1) - stats.norm.logcdf(1))
+
+
 def test_atoms(tmp_path):
     made.atoms_result().save(tmp_path / "run.mlk")
     result = ml.load(tmp_path / "run.mlk")

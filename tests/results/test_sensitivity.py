@@ -72,8 +72,16 @@ def test_a_sweep_stops_where_the_draws_give_out():
     assert len(sensitivity.to_frame()) == len(sweep.factors)
 
 
-def test_what_cannot_be_swept_is_named():
-    sensitivity = made.mixed_result().sensitivity(factors=[0.5])
+def test_a_dependent_prior_is_swept_while_its_function_is_at_hand():
+    (sweep,) = made.mixed_result().sensitivity("effect", factors=[0.7])
+    exact = stats.multivariate_normal([0, 0], 1 + 1.49 * np.eye(2)).logpdf([1, 2]) + np.log(2)
+    assert sweep.trusted.all()
+    assert abs(sweep.log_z["mixed"][0] - exact) < 4 * sweep.log_z_error["mixed"][0]
+
+
+def test_what_cannot_be_swept_is_named(tmp_path):
+    made.mixed_result().save(tmp_path / "run.mlk")
+    sensitivity = ml.load(tmp_path / "run.mlk").sensitivity(factors=[0.5])
     assert "mean" in [sweep.parameter for sweep in sensitivity]
     assert '"effect"' in " ".join(sensitivity.skipped)
     assert "no posterior draws" in made.cut_short().sensitivity().skipped[0]

@@ -99,7 +99,9 @@ def _draw_data(
     if not (low < high and span[0] < high and span[1] > low):
         return None
     if is_events:
-        ax.stairs(*np.histogram(data, DATA_BINS, (low, high)), color=INK, label="Data")
+        ax.stairs(
+            *np.histogram(data, DATA_BINS, (low, high)), fill=True, color="#cbd2d9", label="Data"
+        )
         ax.set_ylabel("data in each bin")
         return low, high
     if comparable_data(result) is None or result.mock is None or result.mock_band is None:

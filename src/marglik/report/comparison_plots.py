@@ -1,5 +1,6 @@
 """Which model won, and whether by fit or by simplicity."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from marglik.results.digits import nats
 from marglik.results.text import model_probability
 
 MOST_ROWS = 10
+NAME_WIDTH = 24
 # A model further behind than this many of the leaders' penalties would squash them to a line.
 PENALTIES_IN_VIEW = 3.0
 FEWEST_NATS_IN_VIEW = 20.0
@@ -98,7 +100,11 @@ def plot_fit_penalty(
 
 def _rows(ax: Axes | None, names: Sequence[str]) -> Axes:
     ax = style.axes_for(ax, rows_height(len(names), len(names)))
-    ax.set_yticks(range(len(names)), [style.shortened(name) for name in names], **LITERAL)
+    labels = [
+        textwrap.wrap(style.shortened(name, 2 * NAME_WIDTH - 6), NAME_WIDTH) for name in names
+    ]
+    size = SMALL - 1 if max(map(len, labels)) > 1 else SMALL
+    ax.set_yticks(range(len(names)), map("\n".join, labels), size=size, linespacing=1, **LITERAL)
     ax.set_ylim(len(names) - 0.5, -0.65)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)

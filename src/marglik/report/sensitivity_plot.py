@@ -37,8 +37,10 @@ def plot_sensitivity(
     if show not in choices:
         raise InputError(f"show must be {' or '.join(map(repr, choices))} here, not {show!r}.")
     ax = style.axes_for(ax)
-    for sweep, colour in zip(sweeps, cycle(SERIES)):
-        _draw(ax, sweep, colour, show == "bayes_factor")
+    # Each line is thinner than the last, so that lines which coincide all show.
+    thicknesses = np.linspace(1.3, min(0.7 + 0.6 * len(sweeps), 3.5), len(sweeps))[::-1]
+    for sweep, colour, thickness in zip(sweeps, cycle(SERIES), thicknesses):
+        _draw(ax, sweep, colour, thickness, show == "bayes_factor")
     style.log_x(ax, prefix="\N{MULTIPLICATION SIGN}")
     ax.axvline(1, color=MUTED, lw=0.8, ls=":")
     ax.grid(axis="y", color=FAINT)
@@ -53,7 +55,7 @@ def plot_sensitivity(
     return ax
 
 
-def _draw(ax: Axes, sweep: Sweep, colour: str, against_rival: bool) -> None:
+def _draw(ax: Axes, sweep: Sweep, colour: str, thickness: float, against_rival: bool) -> None:
     model = sweep.models[0]
     if against_rival:
         values, errors = sweep.log_bayes_factor, sweep.log_bayes_factor_error
@@ -65,7 +67,9 @@ def _draw(ax: Axes, sweep: Sweep, colour: str, against_rival: bool) -> None:
     where = style.shortened(model, 14) if len(sweep.models) == 1 else f"{len(sweep.models)} models"
     # The space keeps Matplotlib from dropping a label that starts with an underscore.
     label = f" {style.shortened(sweep.parameter, 14)}" + (f" ({where})" if sweep.has_rival else "")
-    ax.plot(sweep.factors, values, color=colour, lw=1.6, marker=".", ms=4, label=label)
+    ax.plot(
+        sweep.factors, values, color=colour, lw=thickness, marker=".", ms=2 * thickness, label=label
+    )
     ax.fill_between(sweep.factors, values - errors, values + errors, color=colour, alpha=0.2, lw=0)
     for turn in sweep.turning_points if against_rival else ():
         ax.plot(

@@ -1,6 +1,6 @@
 """Posterior model probabilities and Bayes factors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
@@ -184,6 +184,9 @@ class Comparison:
         if name not in self._results:
             raise InputError(f"No model is named {name!r}. There are {text.listed(self.ranking)}.")
         return self._results[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._results)
 
     def __repr__(self) -> str:
         return self.summary()

@@ -25,14 +25,21 @@ def renormalised(
         return 0.0, 0.0, []
     if origin.constraint.source is None:
         return 0.0, 0.0, [doubts.constraint_not_saved()]
-    entries = {name: record.prior for name, record in priors.items()}
-    allowed, tried = _count_allowed(Model(entries, lambda _: 0.0, **origin.constraint.source))
+    allowed, tried = _count_allowed(priors, origin.constraint.source)
     caveats = [doubts.constraint_too_tight(allowed, tried)] if allowed < FEWEST_ALLOWED else []
-    correction = origin.diagnostics["log_prior_mass"] - np.log(max(allowed, 1) / tried)
-    return float(correction), _error(allowed, tried), caveats
+    log_mass_before, error = origin.diagnostics.get("log_prior_mass"), _error(allowed, tried)
+    if log_mass_before is None:  # A closed form never measured it.
+        before = _count_allowed(origin.priors, origin.constraint.source)
+        log_mass_before, error = _log_share(*before), float(np.hypot(error, _error(*before)))
+    return log_mass_before - _log_share(allowed, tried), error, caveats
 
 
-def _count_allowed(model: Model) -> tuple[int, int]:
+def _log_share(allowed: int, tried: int) -> float:
+    return float(np.log(max(allowed, 1) / tried))
+
+
+def _count_allowed(priors: Mapping[str, PriorRecord], rule: dict[str, Any]) -> tuple[int, int]:
+    model = Model({name: record.prior for name, record in priors.items()}, lambda _: 0.0, **rule)
     space: Any = model.space
     rng, allowed, tried = np.random.default_rng(0), 0, 0
     most = MOST_DRAWS_VECTORIZED if model.vectorized else MOST_DRAWS_ONE_BY_ONE

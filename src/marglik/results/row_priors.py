@@ -16,6 +16,7 @@ from marglik.priors.dependent import Dependent, Part
 from marglik.priors.family import Family
 from marglik.priors.joint import PROBE_POINTS, is_dependent, named_prior
 from marglik.priors.rows import take_rows
+from marglik.results.posterior import Posterior
 
 
 class RowPrior:
@@ -88,8 +89,7 @@ def row_priors(name: str, entry: Any, values: Values, weights: Floats) -> list[R
     own = values[name]
     if isinstance(own, AtomValues) != isinstance(entry, Atoms):
         raise PriorError(f"The old and new priors of {name!r} must both be Atoms, or neither.")
-    parents = {key: values[key] for key in takewhile(name.__ne__, values)}
-    parents = {key: value for key, value in parents.items() if not isinstance(value, AtomValues)}
+    parents = _parents(name, values)
     if not isinstance(entry, Atoms):
         return [RowPrior(name, entry, own, parents, np.arange(len(own)), _heaviest(weights))]
     if set(entry.attributes) != set(own):
@@ -118,6 +118,19 @@ def log_density(entry: Any, own: Any, priors: list[RowPrior]) -> Floats:
 def log_count_prior(atoms: Atoms, counts: Ints) -> Floats:
     table = np.append(atoms.log_count_prior, -np.inf)
     return table[np.minimum(counts, len(table) - 1)]
+
+
+def takes_batches(name: str, function: Any, posterior: Posterior) -> bool:
+    """Whether a dependent prior can be laid over the draws without a call for each."""
+    rows = _heaviest(posterior.weights)
+    with np.errstate(all="ignore"):
+        probe = take_rows(_parents(name, posterior.values), rows)
+        return Dependent(name, function, probe, len(rows)).takes_batches
+
+
+def _parents(name: str, values: Values) -> Values:
+    earlier = takewhile(lambda key: key != name, values)
+    return {key: values[key] for key in earlier if not isinstance(values[key], AtomValues)}
 
 
 def _heaviest(weights: Floats) -> Ints:

@@ -51,7 +51,8 @@ class Sweep:
 
     @property
     def title(self) -> str:
-        where = f", in {listed(self.models)}" if self.has_rival else ""
+        models = listed(self.models) if len(self.models) <= 2 else f"{len(self.models)} models"
+        where = f", in {models}" if self.has_rival else ""
         return f"{self.parameter} ~ {self.prior!r}{where}"
 
     def explain(self) -> str:
@@ -74,11 +75,14 @@ class Sweep:
             sentences = [
                 f"From {span}, log Z lies between {nats(log_z.min())} and {nats(log_z.max())}."
             ]
-        declined = self.factors[~self.supported]
-        ends = [f"below {multiple(covered.min())}"] if (declined < covered.min()).any() else []
-        ends += [f"above {multiple(covered.max())}"] if (declined > covered.max()).any() else []
+        declined, least, most = self.factors[~self.supported], covered.min(), covered.max()
+        ends = []
+        if (declined < least).any():
+            ends.append("narrower" if least == 1 else f"below {multiple(least)} times")
+        if (declined > most).any():
+            ends.append("wider" if most == 1 else f"above {multiple(most)} times")
         if ends:
-            sentences.append(f"Going {' or '.join(ends)} times needs a new run.")
+            sentences.append(f"Going {' or '.join(ends)} needs a new run.")
         if not self.trusted.any():
             sentences.append("This rests on a run that is not trusted.")
         return " ".join(sentences)

@@ -23,6 +23,7 @@ MOST_DATA, FIRST_DATA = 12, 4
 MOST_MODELS = 30
 MOST_LISTED = 5
 MOST_LABELS = 8
+LEAST_SHARE = 0.001
 SIMILAR_NATS = 0.1
 
 # The scale of Kass & Raftery (1995), in nats of log Bayes factor.
@@ -145,8 +146,31 @@ def parameter_blocks(result: "Result") -> Iterator[Block]:
     for name, values in posterior.values.items():
         if not isinstance(values, np.ndarray):
             counts = sorted(result.count_probabilities(name).items(), key=lambda row: -row[1])
-            rows = [(str(count), percent(share)) for count, share in sorted(counts[:MOST_LABELS])]
+            rows = [
+                (str(count), percent(share))
+                for count, share in sorted(counts[:MOST_LABELS])
+                if share >= LEAST_SHARE
+            ]
             yield Table((f"count of {name}", "probability"), rows, left=())
+
+
+def component_blocks(result: "Result") -> Iterator[Block]:
+    """For each family of atoms, its recurring components and their scalar attributes."""
+    for name, atoms in result.posterior.values.items():
+        if isinstance(atoms, np.ndarray) or not (components := result.components(name)):
+            continue
+        keys = [key for key, values in atoms.items() if values.ndim == 2]
+        rows = [
+            (
+                percent(each.probability),
+                *(
+                    f"{to_spread(each.mean[k], each.sd[k])} ± {to_spread(each.sd[k], each.sd[k])}"
+                    for k in keys
+                ),
+            )
+            for each in components
+        ]
+        yield Table((f"{name}: exists", *keys), rows, left=())
 
 
 def comparable_data(result: "Result") -> np.ndarray | None:

@@ -1,48 +1,70 @@
 """The priors of a result whose width can be changed, and why the others' cannot."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from marglik.errors import PriorError
 from marglik.priors.atoms import Atoms
+from marglik.priors.base import as_prior
 from marglik.priors.joint import is_dependent, named_prior
 from marglik.priors.spec import to_spec
+from marglik.results.digits import multiple
 from marglik.results.result import Result
+from marglik.results.row_priors import takes_batches
+
+NO_WIDTH = "the family has no width to change"
+
+
+@dataclass(frozen=True, repr=False)
+class WidenedFunction:
+    """A dependent prior, `factor` times as wide at every value of its parents."""
+
+    function: Callable[[Any], Any]
+    words: str
+    factor: float = 1.0
+    problem = None
+
+    @property
+    def description(self) -> str:
+        return self.words + (f" widened {multiple(self.factor)} times" if self.factor != 1 else "")
+
+    def widened(self, factor: float) -> "WidenedFunction":
+        return replace(self, factor=self.factor * factor)
+
+    def __call__(self, parents: Any) -> Any:
+        prior: Any = as_prior(self.function(parents))
+        if not getattr(prior, "is_batched", False):
+            return prior.widened(self.factor)
+        # `widened` knows nothing of batches, so the batch passes through it as one more axis.
+        whole = type(prior)(**dict(zip(prior.arguments, prior.parameters, strict=False)))
+        return prior.with_parameters(whole.widened(self.factor).parameters, prior.shape)
+
+    def __repr__(self) -> str:
+        return self.description
 
 
 @dataclass(frozen=True)
 class Width:
-    """The entry `name`, or one `attribute` of it if it is a family of atoms."""
+    """The `prior` of the entry `name`, or of one `attribute` of it if it is a family of atoms."""
 
     name: str
     entry: Any
     attribute: str | None = None
-    can_renormalise: bool = True
+    prior: Any = None
+    obstacle: str | None = None
 
     @property
     def label(self) -> str:
         return self.name if self.attribute is None else f"{self.name}.{self.attribute}"
 
     @property
-    def prior(self) -> Any:
-        prior = self.entry if self.attribute is None else self.entry.attributes[self.attribute]
-        return None if prior is None or is_dependent(prior) else named_prior(self.label, prior)
-
-    @property
     def identity(self) -> str:
         """Equal for equal priors."""
-        return str(to_spec(self.prior) or id(self.entry))
-
-    @property
-    def obstacle(self) -> str | None:
-        if not self.can_renormalise:
-            return "the model's constraint is code, which is not saved"
-        if self.prior is None:
-            return "the prior is code, such as a function of other parameters"
-        return "the family has no width to change" if self.prior.widened(1.0) is None else None
+        return str(to_spec(self.prior) or getattr(self.entry, "description", id(self.entry)))
 
     def change(self, factor: float) -> dict[str, Any] | None:
         """The argument of `with_prior`; None if the family cannot be that wide."""
@@ -58,8 +80,27 @@ class Width:
 
 
 def widths_of(result: Result) -> Iterator[Width]:
-    can_renormalise = result.constraint is None or result.constraint.source is not None
     for name, record in result.priors.items():
-        attributes = record.prior.attributes if isinstance(record.prior, Atoms) else [None]
-        for attribute in attributes:
-            yield Width(name, record.prior, attribute, can_renormalise)
+        entry = record.prior
+        for attribute in entry.attributes if isinstance(entry, Atoms) else [None]:
+            yield _examined(Width(name, entry, attribute), result)
+
+
+def _examined(width: Width, result: Result) -> Width:
+    given = width.entry if width.attribute is None else width.entry.attributes[width.attribute]
+    if result.constraint is not None and result.constraint.source is None:
+        return replace(width, obstacle="the model's constraint is code, which is not saved")
+    if given is None:
+        return replace(width, obstacle="the prior is code, which is not saved")
+    if not is_dependent(given):
+        prior = named_prior(width.label, given)
+        return replace(width, prior=prior, obstacle=None if prior.widened(1.0) else NO_WIDTH)
+    function = WidenedFunction(given, result.priors[width.name].description)
+    try:
+        if width.attribute is None and takes_batches(
+            width.name, function.widened(2), (result.origin or result).posterior
+        ):
+            return replace(width, prior=function)
+    except PriorError:
+        return replace(width, obstacle=NO_WIDTH)
+    return replace(width, obstacle="the prior is a function that the sweep cannot apply to a batch")
