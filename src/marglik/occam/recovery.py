@@ -78,7 +78,7 @@ class Contest:
                 with np.errstate(invalid="ignore"):
                     gap = self.log_z[true] - self.log_z[other]
                 error = np.hypot(self.log_z_error[true], self.log_z_error[other])
-                yield row, gap, error * (true != other)
+                yield row, gap, np.where(true == other, 0.0, error)
 
 
 def _average(weights: Floats, values: Floats, errors: Floats) -> tuple[float, float, float]:
