@@ -17,7 +17,7 @@ from marglik.atoms.moves.birth import BirthOrDeath
 from marglik.atoms.sweep import GeneralMover
 from marglik.atoms.walk import Anchor, Walk
 
-PARTICLES = 4000
+PARTICLES = 3000
 # Some thousand comparisons are made in all.
 LIMIT = 4.5
 
@@ -55,6 +55,9 @@ def linear_model(name):
     shared = {"constants": x, "flux_unit": "unit", "background": lambda p: p["level"]}
     if name == "poisson":
         return ml.LinearModel(prior, [1, 4, np.nan, 0], "gaussian", noise="poisson", **shared)
+    prior |= {"level": ml.Normal([0.5, 0], 0.5), "noise": ml.Uniform(1, 1.5)}
+    shared["background"] = lambda p: p["level"] @ np.array([np.ones(4), x / 2 - 0.3])
+    shared["noise"] = lambda p: p["noise"][:, None] * [1, 0.8, 1, 1.2]
     if name == "two fluxes":
         prior["lines"] = ml.Atoms({"x": ml.Uniform(0, 1), "y": ml.Integer(0, 2)}, range(5))
         return ml.LinearModel(prior, [2, 0, 1, 3], scattered, n_fluxes=2, prob_on=0.7, **shared)
@@ -69,7 +72,7 @@ def setting(name, beta, anchored=False):
         general_model() if name == "general" else linear_model(name),
         np.random.default_rng(1),
     )
-    points = model.space.sample(20 * PARTICLES, rng)
+    points = model.space.sample(30 * PARTICLES, rng)
     anchor = Anchor(np.array([0.5, 0.0]), np.array([0.6, 1.0])) if anchored else None
     log_l = model.evaluate(points)
     log_chance = beta * log_l + ((1 - beta) * anchor.log_pull(points) if anchor else 0)

@@ -78,7 +78,7 @@ class LinearModel(Model):
         self.flux_unit = flux_unit
         self.unit_flux = Flux(1.0, flux, float(prob_on), None if n_fluxes == 1 else int(n_fluxes))
         likelihood = LinearLikelihood(
-            family, attributes, flux_name, int(n_fluxes), footprint, grid, np.where(measured, y, 0.0),
+            family, attributes, flux_name, int(n_fluxes), footprint, grid, np.where(measured, y, 0),
             measured, sd, _background(background, len(y), poisson=sd is None),
         )  # fmt: skip
         self.linear = likelihood
@@ -199,5 +199,5 @@ def _check_footprint(
         )
     if len(grid) != size or not (np.isfinite(grid).all() and (np.diff(grid) >= 0).all()):
         raise InputError(
-            f"A {footprint} line needs constants=x: the {size} positions of the data, in rising order."
+            f"A {footprint} line needs constants=x: the data's {size} positions, in rising order."
         )

@@ -84,11 +84,11 @@ class LinearLikelihood:
         n = count_rows(p)
         try:
             table = np.require(
-                given({k: v for k, v in p.items() if k != self.family}), float, "CWE"
+                given({k: v for k, v in p.items() if k != self.family}), float, ["C", "W"]
             )
         except Exception as error:
             raise ModelError(
-                f"{role} failed on a batch of the ordinary parameters: {type(error).__name__}: {error}"
+                f"{role} failed on a batch of parameters: {type(error).__name__}: {error}"
             ) from error
         if table.shape not in ((n,), (n, 1), (n, len(self.data))):
             raise ModelError(

@@ -1,11 +1,12 @@
 """Sweeps of a LinearModel: compiled moves for its atoms, done on the workers."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from marglik.arrays import Ints
 from marglik.atoms.attribute_table import AttributeTable, tabulate
+from marglik.atoms.baseline import Baseline, find_baseline
 from marglik.atoms.guide import Guide
 from marglik.atoms.linear import LinearModel
 from marglik.atoms.moves.compiled import CompiledChain
@@ -16,15 +17,19 @@ from marglik.priors.base import Prior
 
 # Fewer compiled moves than this are not worth a task of their own.
 MOVES_PER_TASK = 20_000
+LEAST_BACKGROUND = 1e-9
 
 
 class LinearMover:
     particles_per_run = 8
 
-    def __init__(self, model: LinearModel, table: AttributeTable) -> None:
-        self.model, self.table = model, table
-        self.chain = CompiledChain.of(model, table)
-        self.moves: list[Move] = [self.chain, *ordinary_moves(model.space)]
+    def __init__(self, model: LinearModel, table: AttributeTable, baseline: Baseline) -> None:
+        self.model, self.tables = model, (tuple(table), baseline)
+        self.chain = CompiledChain.of(model, table, baseline)
+        self.moves: list[Move] = [
+            self.chain,
+            *ordinary_moves(model.space, baseline.coordinates.tolist()),
+        ]
 
     def __call__(self, job: Sweep, target: Target, rng: np.random.Generator) -> Swept:
         space, n = self.model.space, len(job.points)
@@ -37,7 +42,7 @@ class LinearMover:
         tasks = [
             (
                 replace(job, points=job.points[rows], log_l=job.log_l[rows]),
-                self.table,
+                *self.tables,
                 int(rng.integers(2**63)),
             )
             for rows in np.array_split(np.arange(n), pieces)
@@ -52,9 +57,11 @@ class LinearMover:
         )
 
 
-def _sweep_task(model: LinearModel, task: tuple[Sweep, AttributeTable, int]) -> tuple[Swept, int]:
-    job, table, seed = task
-    moves = LinearMover(model, AttributeTable(*table)).moves
+def _sweep_task(
+    model: LinearModel, task: tuple[Sweep, tuple[Any, ...], Baseline, int]
+) -> tuple[Swept, int]:
+    job, table, baseline, seed = task
+    moves = LinearMover(model, AttributeTable(*table), baseline).moves
     swept = sweep(model.space, moves, model.evaluate, job, np.random.default_rng(seed))
     return swept, swept.n_calls
 
@@ -73,19 +80,7 @@ def linear_mover(model: LinearModel) -> LinearMover | None:
         return None
     if linear.poisson:  # With no background, rounding would decide whether a count is possible.
         typical = model.space.values(model.space.sample(8, np.random.default_rng(0)))
-        if ((linear.table("background", typical) == 0) & (linear.data > 0)).any():
+        if ((linear.table("background", typical) < LEAST_BACKGROUND) & (linear.data > 0)).any():
             return None
     table = tabulate(priors)
-    return LinearMover(model, table) if table else None
-
-
-def noise_coordinates(model: LinearModel) -> Ints:
-    """The ordinary coordinates that change the noise, found by varying each."""
-    ordinary = model.space.ordinary
-    if not (callable(model.linear.noise) and ordinary.ndim):
-        return np.zeros(0, dtype=int)
-    latent = np.full((ordinary.ndim + 1, ordinary.ndim), 0.1)
-    latent[1:] += np.eye(ordinary.ndim)
-    sd = model.linear.table("noise", ordinary.values(latent))
-    changes = ~np.isclose(sd[1:], sd[0], rtol=1e-9, atol=0).all(axis=1)
-    return np.flatnonzero(changes & ~ordinary.is_discrete)
+    return LinearMover(model, table, find_baseline(model)) if table else None

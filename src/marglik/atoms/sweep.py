@@ -1,6 +1,6 @@
 """A sweep: every move, about as often as there are things for it to move."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -104,10 +104,12 @@ def atom_moves(space: AtomSpace) -> list[Move]:
     return moves
 
 
-def ordinary_moves(space: AtomSpace) -> list[Move]:
-    moves: list[Move] = [GuidedWalk(), *map(Nudge, range(space.n_ordinary))]
-    if space.n_ordinary > 1:
-        moves.append(OrdinaryWalk())
+def ordinary_moves(space: AtomSpace, served: Sequence[int] = ()) -> list[Move]:
+    """`served` lists coordinates that another move looks after."""
+    coordinates = tuple(c for c in range(space.n_ordinary) if c not in served)
+    moves: list[Move] = [GuidedWalk(), *map(Nudge, coordinates)]
+    if len(coordinates) > 1:
+        moves.append(OrdinaryWalk(coordinates))
     parents = sorted({c for family in space.families for c in family.parents})
     return moves + [Nudge(coordinate, hold_atoms=True) for coordinate in parents]
 

@@ -145,7 +145,7 @@ class AtomFamily:
         return log_count + np.bincount(rows, total, minlength=len(atoms.active))
 
     def hold_values(self, old: Floats, new: Floats, rng: np.random.Generator) -> Floats:
-        """Rewrite the latents of `new`, whose ordinary parameters differ, to keep the values of `old`.
+        """Rewrite the latents of `new`, whose ordinary parameters differ, to keep `old`'s values.
 
         Returns the change in the log prior density of those values.
         """
@@ -164,8 +164,8 @@ class AtomFamily:
                     if points is new:
                         latent = _apply(parts, lambda prior, x: prior.to_latent(x, rng), flat[name])
                         self.atoms(new)[rows, slots, self.columns[name]] = latent
-        change = np.bincount(rows, change, minlength=len(old))
-        return np.where(np.isfinite(change) & np.isfinite(new).all(axis=1), change, -np.inf)
+        total = np.bincount(rows, change, minlength=len(old))
+        return np.where(np.isfinite(total) & np.isfinite(new).all(axis=1), total, -np.inf)
 
     def _flat_values(self, latent: Floats, points: Floats, ordinary: Values, rows: Ints) -> Values:
         """The values of a list of atoms, each of which belongs to one of `rows`."""
@@ -197,4 +197,4 @@ class AtomFamily:
         return {name: ordinary[name] for name in self._earlier}
 
     def _far_out(self, points: Floats) -> Bools:
-        return (np.abs(points[:, : self.ordinary.ndim]) > FAR_OUT).any(axis=1, keepdims=True)
+        return np.abs(points[:, : self.ordinary.ndim]).max(axis=1, initial=0)[:, None] > FAR_OUT

@@ -2,161 +2,106 @@
 
 The new atoms' fluxes are drawn from what the data ask for once the old ones are gone, so that with
 Gaussian noise a lone atom is judged with its flux integrated out, as in MassInf (Skilling 2004).
-The work follows the length of the footprints, not of the data.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
-from numba import njit
 
-from marglik.arrays import Floats, Ints
-from marglik.atoms.kernel.fluxes import joint_fluxes
-
-# For counts the flux proposal is approximate, so it is sometimes loosened, or left to the prior.
-LOOSENINGS = (1.0, 1.0, 1.0, 1.0, 1.0, 0.3, 0.05, 0.0)
-
-# These functions allocate nothing, so they can do without Numba's counting of references.
-unmanaged = njit(
-    cache=True,
-    error_model="numpy",
-    fastmath={"reassoc", "contract"},
-    _nrt=False,
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
+from marglik.arrays import Floats
+from marglik.atoms.attribute_table import LATENT_LIMIT, NODES_PER_UNIT, AttributeTable
+from marglik.atoms.kernel.fluxes import FIXED, MEANS, joint_fluxes
+from marglik.atoms.kernel.footprints import first_above
+from marglik.atoms.kernel.pool import (
+    Fit,
+    Pool,
+    Work,
+    cast_shadows,
+    copy,
+    deposit,
+    inlined,
+    quadratic,
+    unmanaged,
 )
 
-
-class Fit(NamedTuple):
-    """One particle's view of the data. For counts, `weights` only shape proposals."""
-
-    data: Floats
-    mock: Floats
-    background: Floats
-    weights: Floats
-    poisson: bool
-    kind: int
-    prob_on: float
-
-
-class Pool(NamedTuple):
-    """Storage for atoms, by slot; and scratch space for the fluxes of two of them."""
-
-    latent: Floats
-    attributes: Floats
-    fluxes: Floats
-    lengths: Ints
-    indices: Ints
-    values: Floats
-    slopes: Floats
-    curvatures: Floats
-    chosen: Floats
+# Two slots; -1 is no atom, and comes last.
+Pair = tuple[int, int]
 
 
 @unmanaged
-def _start_of_run(pool: Pool, slot: int) -> int:
-    """Where a footprint starts if it has no gaps, so that its loops can be vector code; else -1."""
-    last = pool.lengths[slot] - 1
-    first = pool.indices[slot, 0]
-    return first if last >= 0 and pool.indices[slot, last] - first == last else -1
+def is_tabulated(latent: Floats) -> bool:
+    inside = True
+    for z in latent:
+        inside &= abs(z) < LATENT_LIMIT - 1
+    return inside
 
 
 @unmanaged
-def deposit(fit: Fit, pool: Pool, slot: int, amount: float, measure: bool) -> float:
-    """Add `amount` times an atom to the mock data; if asked, return the change in Poisson log L."""
-    change, mock, indices = 0.0, fit.mock, pool.indices[slot]
-    start = _start_of_run(pool, slot)
-    for which in range(pool.fluxes.shape[1]):
-        flux, values = amount * pool.fluxes[slot, which], pool.values[slot, which]
-        if not measure and start >= 0:
-            run = mock[start:]
-            for place in range(pool.lengths[slot]):
-                run[place] += flux * values[place]
+def place_atom(
+    footprint: Any,
+    constants: Floats,
+    table: AttributeTable,
+    fit: Fit,
+    pool: Pool,
+    slot: int,
+    beta: float,
+) -> None:
+    """From the latents in a slot, fill in its attributes and its footprint."""
+    attributes = pool.attributes[slot]
+    for column in range(len(attributes)):
+        row, z = table.rows[column], pool.latent[slot, column]
+        if table.is_step[column]:
+            attributes[column] = table.lowest[column] + first_above(row, z)
             continue
-        if not measure:
-            for place in range(pool.lengths[slot]):
-                mock[np.uintp(indices[place])] += flux * values[place]
-            continue
-        for place in range(pool.lengths[slot]):
-            index = np.uintp(indices[place])
-            if values[place] < 0:
-                raise ValueError("it returned a negative value, which Poisson counts cannot have")
-            before = max(mock[index], fit.background[index])
-            mock[index] += flux * values[place]
-            if fit.weights[index] > 0:
-                after = max(mock[index], fit.background[index])
-                change += before - after
-                if fit.data[index] > 0:
-                    change += fit.data[index] * math.log(after / before)
+        place = (z + LATENT_LIMIT) * NODES_PER_UNIT + 1
+        node = int(place)
+        t, left, right = place - node, row[node], row[node + 1]
+        bend = (2 - t) * (row[node - 1] - 2 * left + right)
+        bend += (1 + t) * (left - 2 * right + row[node + 2])
+        attributes[column] = min(
+            max(left + t * (right - left) - t * (1 - t) * bend / 6, left), right
+        )
+    pool.lengths[slot] = footprint(attributes, constants, pool.indices[slot], pool.values[slot])
+    cast_shadows(fit, pool, slot, beta)
+
+
+@inlined
+def deposit_pair(fit: Fit, pool: Pool, slots: Pair, amount: float, measure: bool) -> float:
+    change = 0.0
+    for which in range(2):
+        if slots[which] >= 0:
+            change += deposit(fit, pool, slots[which], amount, measure)
     return change
 
 
 @unmanaged
-def _overlap(fit: Fit, pool: Pool, slot: int, which: int, other: int, other_which: int) -> float:
-    """The weighted product of two footprints, whose indices both rise."""
-    left, right = pool.indices[slot], pool.indices[other]
-    n_left, n_right = pool.lengths[slot], pool.lengths[other]
-    left_values, right_values = pool.values[slot, which], pool.values[other, other_which]
-    total, a, b = 0.0, 0, 0
-    if _start_of_run(pool, slot) >= 0 and _start_of_run(pool, other) >= 0:
-        start = max(left[0], right[0])
-        weights = fit.weights[start : min(left[0] + n_left, right[0] + n_right)]
-        left_values, right_values = left_values[start - left[0] :], right_values[start - right[0] :]
-        for place in range(len(weights)):
-            total += weights[place] * left_values[place] * right_values[place]
-        return total
-    while a < n_left and b < n_right:
-        if left[a] == right[b]:
-            total += fit.weights[left[a]] * left_values[a] * right_values[b]
-        a, b = a + (left[a] <= right[b]), b + (right[b] <= left[a])
-    return total
-
-
-@unmanaged
-def _projections(fit: Fit, pool: Pool, slot: int, which: int) -> tuple[float, float]:
-    """The weighted products of a footprint with the residuals, and with itself."""
-    values, start = pool.values[slot, which], _start_of_run(pool, slot)
-    slope = curvature = 0.0
-    if start >= 0:
-        weights, data, mock = fit.weights[start:], fit.data[start:], fit.mock[start:]
-        for place in range(pool.lengths[slot]):
-            slope += weights[place] * values[place] * (data[place] - mock[place])
-            curvature += weights[place] * values[place] * values[place]
-        return slope, curvature
-    for place in range(pool.lengths[slot]):
-        index = pool.indices[slot, place]
-        slope += fit.weights[index] * values[place] * (fit.data[index] - fit.mock[index])
-        curvature += fit.weights[index] * values[place] * values[place]
-    return slope, curvature
-
-
-@unmanaged
-def _weigh(
+def weigh(
     fit: Fit,
     pool: Pool,
-    slots: tuple[int, int],
+    work: Work,
+    slots: Pair,
     unit: float,
     beta: float,
     draw: bool,
     rng: np.random.Generator,
 ) -> float:
     """log(prior / proposal) of the fluxes; for Gaussian noise, plus what they add to beta log L."""
-    n_fluxes = pool.fluxes.shape[1]
-    size = n_fluxes * ((slots[0] >= 0) + (slots[1] >= 0))
-    slopes, curvatures, fluxes = pool.slopes, pool.curvatures, pool.chosen
+    n_slots, n_fluxes = (slots[0] >= 0) + (slots[1] >= 0), pool.fluxes.shape[1]
+    size, slopes, curvatures, fluxes = (
+        n_slots * n_fluxes,
+        work.vectors,
+        work.matrices,
+        work.vectors[2],
+    )
+    work.slots[0], work.slots[1] = slots
+    quadratic(fit, pool, work, n_slots, unit, beta)
     for row in range(size):
-        slot, which = slots[row // n_fluxes], row % n_fluxes
-        slope, curvature = _projections(fit, pool, slot, which)
-        fluxes[row] = pool.fluxes[slot, which]
-        for column in range(row + 1):
-            product = curvature
-            if column < row:
-                product = _overlap(
-                    fit, pool, slot, which, slots[column // n_fluxes], column % n_fluxes
-                )
-            curvatures[0, row, column] = curvatures[1, row, column] = beta * unit * unit * product
-        slopes[0, row] = slopes[1, row] = beta * unit * slope
+        fluxes[row], slopes[1, row] = (
+            pool.fluxes[slots[row // n_fluxes], row % n_fluxes],
+            slopes[0, row],
+        )
+        copy(curvatures[0, row], curvatures[1, row])
     total = joint_fluxes(fit.kind, fit.prob_on, size, slopes[1], curvatures[1], fluxes, draw, rng)
     for row in range(size):
         pool.fluxes[slots[row // n_fluxes], row % n_fluxes] = fluxes[row]
@@ -169,42 +114,94 @@ def _weigh(
 
 
 @unmanaged
-def _deposit_all(
-    fit: Fit, pool: Pool, slots: tuple[int, int], amount: float, measure: bool
-) -> float:
-    change = 0.0
-    for which in range(2):
-        if slots[which] >= 0:
-            change += deposit(fit, pool, slots[which], amount, measure)
-    return change
-
-
-@unmanaged
-def exchange(
+def refit(
     fit: Fit,
     pool: Pool,
-    old: tuple[int, int],
-    new: tuple[int, int],
-    log_ratio: float,
+    work: Work,
+    steps: Floats,
+    beside: int,
+    was_beside: int,
+    share: float,
     unit: float,
     beta: float,
+    target: Floats,
+    draw: bool,
     rng: np.random.Generator,
-) -> bool:
-    """Try to replace the atoms in the `old` slots by those in the `new`; -1 is no atom.
+) -> float:
+    """Draw an atom's latents afresh into `target`, or retrace them; return the log density.
 
-    `log_ratio` is the Hastings ratio of the count and the attributes under the prior.
+    This is one Gauss-Newton step with its uncertainty, so the atom makes room for a changed
+    neighbour in slot `beside`. `work.slots` holds the atom, then copies of it moved by `steps`
+    along each coordinate. The neighbour's flux is taken to be near what it was in `was_beside`,
+    or else a `share` of the atom's. Densities leave out a constant that always cancels.
     """
-    counts = fit.poisson
-    guiding = beta * LOOSENINGS[int(rng.random() * len(LOOSENINGS))] if counts else beta
-    change = _deposit_all(fit, pool, old, -unit, counts)
-    log_ratio -= _weigh(fit, pool, old, unit, guiding, np.bool_(False), rng)
-    log_ratio += _weigh(fit, pool, new, unit, guiding, np.bool_(True), rng)
-    if counts:
-        change += _deposit_all(fit, pool, new, unit, counts)
-    accepted = math.log(1 - rng.random()) < log_ratio + beta * change
-    # Counts need the new atoms in place to be judged; Gaussian data, only once accepted.
-    if accepted != counts:
-        _deposit_all(fit, pool, new, unit if accepted else -unit, np.bool_(False))
-    if not accepted:
-        _deposit_all(fit, pool, old, unit, np.bool_(False))
-    return accepted
+    ndim, n_fluxes, slot = len(target), pool.fluxes.shape[1], work.slots[0]
+    n_slots = 1 + ndim + (beside >= 0)
+    work.slots[1 + ndim] = beside
+    quadratic(fit, pool, work, n_slots, unit, beta)
+    n_raw, first = n_slots * n_fluxes, (n_slots - ndim) * n_fluxes
+    size, design, root, pull = first + ndim, work.matrices[1], work.matrices[2], work.vectors[1]
+
+    # The unknowns are the atom's fluxes, its neighbour's, then the change in each latent.
+    for row in range(size):
+        for column in range(n_raw):
+            design[row, column] = 0.0
+        if row >= first:
+            mean, sd = -pool.latent[slot, row - first], 1.0
+            for which in range(n_fluxes):
+                rate = pool.fluxes[slot, which] / steps[row - first]
+                design[row, which], design[row, (1 + row - first) * n_fluxes + which] = -rate, rate
+        elif row < n_fluxes:
+            design[row, row], mean, sd = 1.0, pool.fluxes[slot, row], 1.0
+        else:
+            design[row, row + ndim * n_fluxes] = 1.0
+            sd = share * abs(pool.fluxes[slot if was_beside < 0 else was_beside, row - n_fluxes])
+            mean = (
+                sd * MEANS[fit.kind] if was_beside < 0 else pool.fluxes[was_beside, row - n_fluxes]
+            )
+        if row < first and fit.kind == FIXED and fit.prob_on == 1:
+            mean, sd = 1.0, 0.0
+        precision = 1 / (sd * sd + 1e-14)
+        pull[row] = mean * precision
+        for column in range(n_raw):
+            pull[row] += design[row, column] * work.vectors[0, column]
+        _extend_cholesky(work, row, n_raw, precision)
+
+    log_density = 0.0
+    change = work.vectors[2]
+    for row in range(size - 1, first - 1, -1):
+        known = pull[row]
+        for later in range(row + 1, size):
+            known -= root[later, row] * change[later]
+        if draw:
+            target[row - first] = (
+                pool.latent[slot, row - first] + (known + rng.standard_normal()) / root[row, row]
+            )
+        change[row] = target[row - first] - pool.latent[slot, row - first]
+        log_density += math.log(root[row, row]) - 0.5 * (root[row, row] * change[row] - known) ** 2
+    return log_density
+
+
+@inlined
+def _extend_cholesky(work: Work, row: int, n_raw: int, precision: float) -> None:
+    """Add a row to the factor of design x curvatures x design' + precisions; solve for its pull."""
+    curvatures, design, root, pull = (
+        work.matrices[0],
+        work.matrices[1],
+        work.matrices[2],
+        work.vectors[1],
+    )
+    for column in range(row + 1):
+        total = 0.0
+        for a in range(n_raw):
+            if design[row, a] != 0:
+                for b in range(n_raw):
+                    total += design[row, a] * curvatures[a, b] * design[column, b]
+        for earlier in range(column):
+            total -= root[row, earlier] * root[column, earlier]
+        if column < row:
+            root[row, column] = total / root[column, column]
+            pull[row] -= root[row, column] * pull[column]
+        else:
+            root[row, row] = math.sqrt(max(total, 0.0) + precision)
+            pull[row] /= root[row, row]

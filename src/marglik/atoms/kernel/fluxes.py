@@ -1,18 +1,18 @@
-"""Integrate and sample a flux prior times exp(slope f - curvature f^2 / 2), with f in flux units."""
+"""Integrate and sample a flux prior times exp(slope f - curvature f^2 / 2), in flux units."""
 
 import math
 
 import numpy as np
-from numba import njit
 
 from marglik.arrays import Floats
+from marglik.atoms.kernel.pool import unmanaged
 
 # In the order of priors.atom_flux.KINDS.
 FIXED, EXPONENTIAL, TWO_SIDED, GAUSSIAN = range(4)
 MEANS, SQUARES = (1.0, 1.0, 0.0, 0.0), (1.0, 2.0, 2.0, 1.0)
 
 
-@njit(cache=True, error_model="numpy")
+@unmanaged
 def _log_half_line(slope: float, curvature: float) -> float:
     """log of the integral over f > 0."""
     x = -slope / math.sqrt(2 * curvature)
@@ -22,7 +22,7 @@ def _log_half_line(slope: float, curvature: float) -> float:
     return x * x + math.log(math.erfc(x) * math.sqrt(math.pi / (2 * curvature)))
 
 
-@njit(cache=True, error_model="numpy")
+@unmanaged
 def _draw_half_line(slope: float, curvature: float, rng: np.random.Generator) -> float:
     """A truncated normal variable, by Robert's (1995) method."""
     cut = -slope / math.sqrt(curvature)
@@ -39,12 +39,12 @@ def _draw_half_line(slope: float, curvature: float, rng: np.random.Generator) ->
     return math.nan
 
 
-@njit(cache=True, error_model="numpy")
+@unmanaged
 def _log_add(a: float, b: float) -> float:
     return max(a, b) + math.log1p(math.exp(-abs(a - b)))
 
 
-@njit(cache=True, error_model="numpy")
+@unmanaged
 def one_flux(
     kind: int, prob_on: float, slope: float, curvature: float, draw: bool, rng: np.random.Generator
 ) -> tuple[float, float]:
@@ -72,7 +72,7 @@ def one_flux(
     return log_total, 0.0 if draw and rng.random() < math.exp(log_off - log_total) else flux
 
 
-@njit(cache=True, error_model="numpy")
+@unmanaged
 def joint_fluxes(
     kind: int,
     prob_on: float,

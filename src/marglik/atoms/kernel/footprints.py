@@ -17,6 +17,7 @@ from numba.extending import is_jitted
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from marglik.arrays import Floats, Ints
+from marglik.atoms.kernel.pool import unmanaged
 from marglik.errors import ModelError
 
 SIGNATURE = types.intp(
@@ -42,7 +43,7 @@ def compiled(
 ) -> Any:
     if isinstance(footprint, str):
         line = {"gaussian": _gaussian, "lorentzian": _lorentzian, "voigt": _voigt}[footprint]
-        return njit(SIGNATURE, cache=True, error_model="numpy", fastmath=True)(line)
+        return njit(SIGNATURE, cache=True, error_model="numpy", fastmath=True, _nrt=False)(line)
     try:
         return njit(SIGNATURE)(_adapted(footprint, n_attributes, n_fluxes, n_data))
     except (NumbaError, TypeError) as error:
@@ -101,7 +102,7 @@ def _adapted(footprint: Any, n_attributes: int, n_fluxes: int, n_data: int) -> C
     return adapted
 
 
-@njit(cache=True)
+@unmanaged
 def first_above(edges: Floats, x: float) -> int:
     low, high = 0, len(edges)
     while low < high:
@@ -110,7 +111,7 @@ def first_above(edges: Floats, x: float) -> int:
     return low
 
 
-@njit(cache=True)
+@njit(inline="always")
 def _window(x: Floats, centre: float, reach: float, indices: Ints) -> Floats:
     start, stop = first_above(x, centre - reach), first_above(x, centre + reach)
     for place in range(stop - start):

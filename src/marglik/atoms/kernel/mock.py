@@ -7,20 +7,21 @@ import numpy as np
 from numba import njit
 
 from marglik.arrays import Floats, Ints
+from marglik.atoms.kernel.pool import copy, unmanaged
 
 
-@njit(cache=True)
+@unmanaged
 def fill(row: Floats, table: Floats, particle: int) -> None:
     """One particle's row of a table that may have a single row, a single column, or both."""
     source = table[particle % len(table)]
     if len(source) == 1:
-        row[:] = source[0]
-    else:
         for index in range(len(row)):
-            row[index] = source[index]
+            row[index] = source[0]
+    else:
+        copy(source, row)
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"})
+@unmanaged
 def misfit(data: Floats, mock: Floats, weights: Floats, poisson: bool) -> float:
     """log L less its normalising constant. A weight of zero marks a point that was not measured."""
     total = 0.0

@@ -12,14 +12,15 @@ import numpy as np
 
 from marglik.arrays import Floats, Ints
 from marglik.atoms.guide import LOG_ROOT_TWO_PI, PRIOR_SHARE
-from marglik.atoms.kernel.exchange import unmanaged
 from marglik.atoms.kernel.footprints import first_above
+from marglik.atoms.kernel.pool import copy, unmanaged
 from marglik.atoms.walk import STEP_SPREAD
 
 Proposal = tuple[int, int, int, float]
-# The chance that a split leaves one child where the parent was: a birth with a neighbour that
-# gives up some flux, as in BayeSys's second life story.
-STAY_PUT = 0.35
+REFUSED = (-1, -1, 0, -math.inf)
+# Moves are numbered: a shift for each coordinate, the same with a neighbour that is refitted, then
+# these. A birth or death with a refitted neighbour is BayeSys's second life story.
+REFIT, BIRTH_OR_DEATH_BESIDE, JUMP, BIRTH_OR_DEATH, SPLIT_OR_MERGE = range(5)
 
 
 class Shapes(NamedTuple):
@@ -28,13 +29,106 @@ class Shapes(NamedTuple):
     edges: Floats
     spread: Floats
     scales: Floats
+    steps: Floats
     reach: Floats
     near: Floats
 
 
 @unmanaged
-def _pick(count: int, rng: np.random.Generator) -> int:
-    return int(rng.random() * count)
+def needs_refit(move: int, ndim: int) -> bool:
+    return ndim <= move < 2 * ndim + JUMP
+
+
+@unmanaged
+def propose(
+    move: int, latent: Floats, order: Ints, count: int, shapes: Shapes, rng: np.random.Generator
+) -> Proposal:
+    ndim, grows = latent.shape[1], rng.random() < 0.5
+    kind, first, second = move - 2 * ndim, int(rng.random() * count), -1
+    new, other = latent[order[count]], latent[order[count + 1]]
+    if kind == BIRTH_OR_DEATH and grows:
+        return -1, -1, 1, -_draw_newborn(new, shapes.edges, rng)
+    if count == 0:
+        return REFUSED
+    atom = latent[order[first]]
+    if kind in (BIRTH_OR_DEATH, JUMP):
+        log_ratio = _log_preference(atom, shapes.edges)
+        if kind == JUMP:
+            return first, -1, 1, log_ratio - _draw_newborn(new, shapes.edges, rng)
+        return first, -1, 0, log_ratio
+    copy(atom, new)
+    if kind == REFIT:
+        return first, -1, 1, 0.0
+    if move < ndim:
+        new[move] += _step(shapes.scales[move], rng)
+        return first, -1, 1, _log_prior(new) - _log_prior(atom)
+
+    _choose_reach(shapes, rng)
+    share = rng.random() if kind == SPLIT_OR_MERGE else 0.0
+    if grows and kind >= 0:
+        for column in range(ndim):
+            gap = shapes.reach[column] * math.tan(math.pi * (rng.random() - 0.5))
+            new[column], other[column] = (
+                atom[column] - share * gap,
+                atom[column] + (1 - share) * gap,
+            )
+        if kind == BIRTH_OR_DEATH_BESIDE:
+            return first, -1, 2, 0.0
+        total = _nearness(latent, order, count, new, order[first], order[first], shapes)
+        total += _density(new, other, shapes.reach)
+        return (
+            first,
+            -1,
+            2,
+            _log_prior(new) + _log_prior(other) - _log_prior(atom) + math.log(count / total),
+        )
+
+    total = _nearness(latent, order, count, atom, order[first], order[first], shapes)
+    second = first_above(shapes.near[:count], rng.random() * total)
+    if second >= count:
+        return REFUSED
+    partner = latent[order[second]]
+    if kind == SPLIT_OR_MERGE:
+        for column in range(ndim):
+            new[column] += share * (partner[column] - atom[column])
+        log_priors = _log_prior(new) - _log_prior(atom) - _log_prior(partner)
+        return first, second, 1, log_priors - math.log((count - 1) / total)
+    log_chance = math.log(_density(atom, partner, shapes.reach) / total)
+    if kind == BIRTH_OR_DEATH_BESIDE:
+        return first, second, 1, -log_chance
+    copy(partner, other)
+    other[move - ndim] += _step(shapes.scales[move], rng)
+    return first, second, 2, -log_chance
+
+
+@unmanaged
+def log_refit_ratio(
+    latent: Floats,
+    order: Ints,
+    count: int,
+    old: tuple[int, int],
+    new: tuple[int, int],
+    shapes: Shapes,
+) -> float:
+    """The rest of the Hastings ratio, which has to wait for the refitted atom's new place."""
+    before, after = latent[old[0]], latent[new[0]]
+    log_ratio = _log_prior(after) - _log_prior(before)
+    if new[1] >= 0:
+        near = _density(after, latent[new[1]], shapes.reach)
+        rest = _nearness(latent, order, count, after, old[0], old[1], shapes)
+        log_ratio += _log_prior(latent[new[1]]) + math.log(near / (near + rest))
+        if old[1] < 0:
+            log_ratio += math.log(count / _density(before, latent[new[1]], shapes.reach))
+    if old[1] >= 0:
+        log_ratio -= _log_prior(latent[old[1]])
+        if new[1] < 0:
+            log_ratio -= math.log((count - 1) / _density(after, latent[old[1]], shapes.reach))
+    return log_ratio
+
+
+@unmanaged
+def _step(scale: float, rng: np.random.Generator) -> float:
+    return scale * math.exp(STEP_SPREAD * rng.standard_normal()) * rng.standard_normal()
 
 
 @unmanaged
@@ -58,30 +152,15 @@ def _log_preference(atom: Floats, edges: Floats) -> float:
 
 
 @unmanaged
-def birth_death_or_jump(
-    latent: Floats,
-    order: Ints,
-    count: int,
-    shapes: Shapes,
-    born: bool,
-    dies: bool,
-    rng: np.random.Generator,
-) -> Proposal:
-    victim, log_ratio, edges = -1, 0.0, shapes.edges
-    if dies:
-        victim = _pick(count, rng)
-        log_ratio += _log_preference(latent[order[victim]], edges)
-    if born:
-        atom = latent[order[count]]
-        for column in range(len(atom)):
-            if rng.random() < PRIOR_SHARE:
-                atom[column] = rng.standard_normal()
-            else:
-                below = _pick(edges.shape[1] - 1, rng)
-                width = edges[column, below + 1] - edges[column, below]
-                atom[column] = edges[column, below] + rng.random() * width
-        log_ratio -= _log_preference(atom, edges)
-    return victim, -1, int(born), log_ratio
+def _draw_newborn(atom: Floats, edges: Floats, rng: np.random.Generator) -> float:
+    for column in range(len(atom)):
+        if rng.random() < PRIOR_SHARE:
+            atom[column] = rng.standard_normal()
+        else:
+            below = int(rng.random() * (edges.shape[1] - 1))
+            width = edges[column, below + 1] - edges[column, below]
+            atom[column] = edges[column, below] + rng.random() * width
+    return _log_preference(atom, edges)
 
 
 @unmanaged
@@ -97,10 +176,10 @@ def _choose_reach(shapes: Shapes, rng: np.random.Generator) -> None:
 def _nearness(
     latent: Floats, order: Ints, count: int, atom: Floats, skip: int, skip_too: int, shapes: Shapes
 ) -> float:
-    """The sum of `_density` from `atom` to the atoms not skipped, with running totals in `near`."""
+    """The sum of `_density` from `atom` to all slots but two, with running totals in `near`."""
     total = 0.0
     for place in range(count):
-        if place not in (skip, skip_too):
+        if order[place] != skip and order[place] != skip_too:
             total += _density(atom, latent[order[place]], shapes.reach)
         shapes.near[place] = total
     return total
@@ -108,91 +187,9 @@ def _nearness(
 
 @unmanaged
 def _density(atom: Floats, other: Floats, reach: Floats) -> float:
+    """Of the Cauchy gap between the children of a split."""
     above = below = 1.0
     for column in range(len(reach)):
         above *= reach[column]
         below *= math.pi * (reach[column] ** 2 + (atom[column] - other[column]) ** 2)
     return above / below
-
-
-@unmanaged
-def _pick_pair(
-    latent: Floats, order: Ints, count: int, shapes: Shapes, rng: np.random.Generator
-) -> tuple[int, int, float]:
-    _choose_reach(shapes, rng)
-    first = _pick(count, rng)
-    total = _nearness(latent, order, count, latent[order[first]], first, first, shapes)
-    return first, first_above(shapes.near[:count], rng.random() * total), total
-
-
-@unmanaged
-def shift(
-    latent: Floats,
-    order: Ints,
-    count: int,
-    shapes: Shapes,
-    column: int,
-    paired: bool,
-    rng: np.random.Generator,
-) -> Proposal:
-    """Step one coordinate. A paired neighbour has its flux redrawn, and may step as well."""
-    scale = shapes.scales[column + paired * latent.shape[1]]
-    step = scale * math.exp(STEP_SPREAD * rng.standard_normal()) * rng.standard_normal()
-    first, second, total = _pick(count, rng), -1, 0.0
-    if paired:
-        first, second, total = _pick_pair(latent, order, count, shapes, rng)
-        if second >= count:
-            return -1, -1, 0, -math.inf
-    log_ratio = 0.0
-    for which in range(1 + paired):
-        old, new = latent[order[second if which else first]], latent[order[count + which]]
-        for each in range(len(old)):
-            new[each] = old[each]
-        new[column] += step * (rng.standard_normal() * (rng.random() < 0.5) if which else 1.0)
-        log_ratio += 0.5 * (old[column] ** 2 - new[column] ** 2)
-    if paired:
-        before = _density(latent[order[first]], latent[order[second]], shapes.reach) / total
-        pair = _density(latent[order[count]], latent[order[count + 1]], shapes.reach)
-        rest = _nearness(latent, order, count, latent[order[count]], first, second, shapes)
-        log_ratio += math.log(pair / (pair + rest) / before)
-    return first, second, 1 + paired, log_ratio
-
-
-@unmanaged
-def _share(rng: np.random.Generator) -> float:
-    return 0.0 if rng.random() < STAY_PUT else rng.random()
-
-
-@unmanaged
-def split(
-    latent: Floats, order: Ints, count: int, shapes: Shapes, rng: np.random.Generator
-) -> Proposal:
-    _choose_reach(shapes, rng)
-    chosen, share = _pick(count, rng), _share(rng)
-    parent, first, second = latent[order[chosen]], latent[order[count]], latent[order[count + 1]]
-    for column in range(len(parent)):
-        gap = shapes.reach[column] * math.tan(math.pi * (rng.random() - 0.5))
-        first[column], second[column] = (
-            parent[column] - (1 - share) * gap,
-            parent[column] + share * gap,
-        )
-    total = _nearness(latent, order, count, first, chosen, chosen, shapes) + _density(
-        first, second, shapes.reach
-    )
-    log_priors = _log_prior(first) + _log_prior(second) - _log_prior(parent)
-    return chosen, -1, 2, log_priors + math.log(count / total)
-
-
-@unmanaged
-def merge(
-    latent: Floats, order: Ints, count: int, shapes: Shapes, rng: np.random.Generator
-) -> Proposal:
-    chosen, partner, total = _pick_pair(latent, order, count, shapes, rng)
-    if partner >= count:
-        return -1, -1, 0, -math.inf
-    share = _share(rng)
-    parent, first, second = latent[order[count]], latent[order[chosen]], latent[order[partner]]
-    for column in range(len(parent)):
-        parent[column] = share * first[column] + (1 - share) * second[column]
-    log_priors = _log_prior(parent) - _log_prior(first) - _log_prior(second)
-    return chosen, partner, 1, log_priors - math.log((count - 1) / total)

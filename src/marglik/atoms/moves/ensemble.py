@@ -51,19 +51,19 @@ class GuidedWalk:
 
 @dataclass(frozen=True)
 class OrdinaryWalk:
-    """Move the ordinary parameters together, leaving the atoms."""
+    """Move some ordinary coordinates together, leaving the atoms."""
 
+    coordinates: tuple[int, ...]
     n_scales: int = 1
 
     def repeats(self, guide: Guide, rates: Floats) -> float:
-        return guide.space.n_ordinary / 2
+        return len(self.coordinates) / 2
 
     def __call__(self, walk: Walk, scales: Floats) -> float:
-        n, ndim = len(walk.points), walk.space.n_ordinary
-        members = walk.guide.ensemble[
-            walk.rng.integers(len(walk.guide.ensemble), size=(2, n)), :ndim
-        ]
+        n, columns = len(walk.points), list(self.coordinates)
+        ensemble = walk.guide.ensemble[:, columns]
+        first, second = ensemble[walk.rng.integers(len(ensemble), size=(2, n))]
         proposed = walk.points.copy()
-        proposed[:, :ndim] += walk.step_sizes(scales, n) * (members[0] - members[1])
-        log_ratio = log_prior_change(walk.points[:, :ndim], proposed[:, :ndim])
+        proposed[:, columns] += walk.step_sizes(scales, n) * (first - second)
+        log_ratio = log_prior_change(walk.points[:, columns], proposed[:, columns])
         return walk.offer(np.arange(n), proposed, log_ratio)

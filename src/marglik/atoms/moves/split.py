@@ -61,7 +61,7 @@ class SplitOrMerge:
         share = walk.rng.random(len(rows)) if self.size else np.full(len(rows), 0.5)
         gap = reach * walk.rng.standard_cauchy(parent.shape)
         first, second = parent - (1 - share[:, None]) * gap, parent + share[:, None] * gap
-        log_ratio = np.zeros(len(rows))
+        log_ratio: Floats = np.zeros(len(rows))
         if self.size:
             column, prior = self.size.coordinate, self.size.prior
             whole = prior.from_latent(parent[:, [column]])
