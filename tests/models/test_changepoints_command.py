@@ -11,7 +11,7 @@ from marglik.cli.counting import count_prior
 from marglik.cli.timeline import read_timeline
 
 DAYS = pd.date_range("2024-01-01", periods=90)
-LEVELS = np.where(DAYS < "2024-02-20", 10, 20) + np.random.default_rng(0).normal(size=90)
+LEVELS = np.where(DAYS < "2024-02-20", 10, 20) + np.sin(np.arange(90) ** 2)
 
 
 def changepoints(table, folder, *flags):
@@ -83,6 +83,11 @@ def test_the_columns_are_told_apart(columns, options, time, values):
 def test_no_column_in_order_is_not_guessed_at():
     with pytest.raises(ml.InputError, match="--time"):
         read_timeline(pd.DataFrame({"a": LEVELS, "b": -LEVELS}), None, None, None, None, None)
+
+
+def test_a_series_that_lost_its_values_is_not_taken_for_events():
+    with pytest.raises(ml.InputError, match="evenly spaced"):
+        read_timeline(pd.DataFrame({"day": DAYS, "y": np.nan}), None, None, None, None, None)
 
 
 def test_priors_on_the_count():

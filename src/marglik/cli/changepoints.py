@@ -17,9 +17,6 @@ if TYPE_CHECKING:
     from marglik.cli.timeline import Timeline
     from marglik.results.blocks import Block
 
-# Segments are summarised between the changes that are at least this probable.
-LIKELY = 0.5
-
 
 class Kind(StrEnum):
     EVENTS = "events"
@@ -85,11 +82,14 @@ def changepoints(
         max_count=max_count,
     )
     if line.clock.origin is not None:
-        model.notes += (f"Times are in days since {line.clock.origin.date()}, and rates per day.",)
+        rates = ", and rates are per day" if line.values is None else ""
+        model.notes += (f"The prior's times are days since {line.clock.origin.date()}{rates}.",)
     comparison = run.compare({"changepoints": model})
-    components = counting.components_of(comparison["changepoints"], "changes", "time")
+    components = counting.components_of(comparison["changepoints"], "changes")
     found = [_change(each, line) for each in components]
-    likely = sorted(each.median["time"] for each in components if each.probability >= LIKELY)
+    likely = sorted(
+        each.median["time"] for each in components if each.probability >= counting.LIKELY
+    )
     segments = _segments(likely, line, *model.prior["changes"].attributes["time"].parameters)
     blocks = _blocks(found, segments, line)
     counting.finish(run, comparison, "changes", found, blocks, line.notes, segments=segments)

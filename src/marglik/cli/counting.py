@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 LEAST_PROBABILITY_SHOWN = 0.001
 # Rarer components are in the JSON only.
 LEAST_COMPONENT_SHOWN = 0.1
+LIKELY = 0.5
 
 
 def column(help: str) -> Any:
@@ -52,12 +53,10 @@ def count_prior(text: str | None) -> Any:
     raise InputError(f"--count takes a number, a range such as 0-10, or Poisson(3); got {text!r}.")
 
 
-def components_of(result: Result, family: str, key: str) -> list[Any]:
-    return (
-        sorted(result.components(family), key=lambda each: each.mean[key])
-        if len(result.posterior)
-        else []
-    )
+def components_of(result: Result, family: str) -> Sequence[Any]:
+    from marglik.models.series import reached_posterior
+
+    return result.components(family) if reached_posterior(result) else ()
 
 
 def finish(
@@ -70,21 +69,30 @@ def finish(
     **more: Any,
 ) -> None:
     """Print the one model of `comparison`; `blocks` show the same `components` as text."""
+    from marglik.models.series import reached_posterior
     from marglik.results.blocks import Table, as_text
     from marglik.results.digits import percent
     from marglik.results.text import prior_blocks
 
     result = comparison[comparison.best]
-    counts = result.count_probabilities(family) if len(result.posterior) else {}
-    shown: list[Block] = []
+    counts = result.count_probabilities(family) if reached_posterior(result) else {}
+    shown: list[Block] = [f"The run ended before it could count the {family}."]
     if counts:
         best = max(counts, key=counts.__getitem__)
-        doubt = "" if result.trusted else " Do not rely on it: see the warning above."
+        likely = sum(each["probability"] >= LIKELY for each in components)
+        remark = f" The number that probably exist at a definite place is {likely}." * (
+            likely != best
+        )
+        doubt = remark if result.trusted else " Do not rely on it: see the warnings above."
         rows = [(str(k), percent(p)) for k, p in counts.items() if p >= LEAST_PROBABILITY_SHOWN]
         shown = [
             f"Most probable number of {family}: {best} ({percent(counts[best])}).{doubt}",
             Table((family, "probability"), rows, left=()),
+            *blocks,
         ]
+    if result.stop_reason in ("max_calls", "max_time"):
+        flag = "--" + result.stop_reason.replace("_", "-")
+        notes = [*notes, f"The run stopped at its budget; a larger {flag} lets it go on."]
     fields = {
         "count_probabilities": counts,
         "components": components,
@@ -94,7 +102,7 @@ def finish(
     run.finish(
         comparison,
         rows={comparison.best: fields},
-        sections=[as_text([*shown, *blocks, *prior_blocks(result), *result.notes])],
+        sections=[as_text([*shown, *prior_blocks(result), *result.notes])],
         notes=notes,
         show_winner=False,
     )

@@ -23,7 +23,7 @@ class Shape(StrEnum):
     VOIGT = "voigt"
 
 
-@comparing(tol=0.3)
+@comparing(tol=0.3, max_time="10m")
 def peaks(
     data: Data,
     x: Annotated[str | None, counting.column("The positions. Default: the first column.")] = None,
@@ -90,9 +90,7 @@ def peaks(
         max_count=max_count,
     )
     comparison = run.compare({"peaks": model})
-    found = [
-        _as_fields(each) for each in counting.components_of(comparison["peaks"], "peaks", "centre")
-    ]
+    found = [_as_fields(each) for each in counting.components_of(comparison["peaks"], "peaks")]
     counting.finish(run, comparison, "peaks", found, _blocks(found, comparison["peaks"]), notes)
 
 

@@ -63,6 +63,12 @@ def read_timeline(
     notes = [*frame.attrs.get("notes", ()), *clock.notes]
     columns = table.to_numpy(float)[complete_rows(table, notes, 1)]
     columns = columns[columns[:, 0].argsort(kind="stable")].T
+    gaps = np.diff(columns[0])
+    if not (value or kind) and len(gaps) > 1 and gaps[0] > 0 and np.allclose(gaps, gaps[0], atol=0):
+        raise InputError(
+            f"The times in {clock.name!r} are evenly spaced, but no column holds values to go with "
+            "them. Name one with --value, or pass --kind events if each row is an event."
+        )
     against = f"{clock.name!r}" if time else "the row number"
     used = (
         f"Using {value!r} against {against}." if value else f"Each row is an event, at {against}."

@@ -279,6 +279,8 @@ class _Series:
         return {"changes": AtomValues({"time": times}, np.arange(cuts.shape[1]) < counts[:, None])}
 
     def review(self, result: "Result") -> list[Caveat]:
+        if not series.reached_posterior(result):
+            return []
         mock = np.asarray(result.mock)
         caveats = series.correlated_noise(
             self.values - mock,

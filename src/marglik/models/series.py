@@ -1,6 +1,6 @@
 """What the models of spectra and time series share: checked input, and checks of the fit."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import stats
@@ -8,6 +8,9 @@ from scipy import stats
 from marglik.arrays import Floats
 from marglik.errors import InputError
 from marglik.verdict import Caveat
+
+if TYPE_CHECKING:
+    from marglik.results.result import Result
 
 # A fault is reported when it is both this many standard errors from chance and this large.
 SIGNIFICANT = 3.0
@@ -60,6 +63,11 @@ def typical_noise(values: Floats, order: int) -> float:
     # Coarse rounding can make most differences equal.
     spread = stats.median_abs_deviation(differences, scale="normal") or differences.std()
     return max(float(spread), LEAST_NOISE * float(np.ptp(values)))
+
+
+def reached_posterior(result: "Result") -> bool:
+    """False for a run cut short while annealing, whose counts and residuals mean nothing."""
+    return len(result.posterior) > 0 and result.diagnostics.get("path_beta", [1])[-1] >= 1
 
 
 def correlated_noise(residuals: Floats, things: str, remedy: str) -> list[Caveat]:

@@ -30,6 +30,19 @@ WIDEST_SHARE_OF_SPAN = 1 / 3
 # The least noise allowed, as a share of that seen between neighbouring channels.
 NOISE_MARGIN = 0.1
 LOG_BASELINE_SD = 1.5
+# Differences of a high order are blind to peaks, and white noise gives the same at any stride.
+SMOOTH_ORDER, SMOOTH_RATIO, SMOOTH_FEWEST_CHANNELS = 6, 2.0, 200
+# Calls times channels for a spectrum that is not worth counting, unless the user asks for more.
+SMOOTH_WORK = 2e9
+
+SMOOTHED = Caveat(
+    "correlated_noise",
+    "The noise is correlated between neighbouring channels, but the model takes it to be "
+    "independent. It would explain the wiggles with extra peaks, so any count is unreliable, and "
+    "the default budget was cut.",
+    "If the spectrum was smoothed or resampled, use the raw one, or average neighbouring channels "
+    "(--bin).",
+)
 
 
 def peaks(
@@ -83,7 +96,8 @@ def peaks(
         attributes["lorentzian_share"] = Uniform(0, 1)
     count = stats.geom(1 - FURTHER_PEAK, loc=-1) if count is None else count
     prior["peaks"] = Atoms(attributes, count, max_count=max_count)
-    return LinearModel(
+    smooth = _is_smoothed(y)
+    model = LinearModel(
         prior,
         y,
         shape,
@@ -95,8 +109,11 @@ def peaks(
         flux_name="height",
         name=name,
         notes=[_description(shape, baseline, poisson)],
-        review=partial(_review, y, sd, poisson),
+        review=partial(_review, y, sd, poisson, smooth),
     )
+    if smooth:
+        model.default_max_calls = int(SMOOTH_WORK / len(y))
+    return model
 
 
 def _check(x: Floats, y: Floats, shape: str, noise: Any, baseline: int | None) -> None:
@@ -151,15 +168,23 @@ def _description(shape: str, baseline: int | None, poisson: bool) -> str:
     return f"{text} {subject} is a sum of Legendre polynomials up to degree {baseline}."
 
 
-def _review(y: Floats, sd: Floats | None, poisson: bool, result: "Result") -> list[Caveat]:
+def _is_smoothed(y: Floats) -> bool:
+    """Whether the data alone show that neighbouring channels share their noise."""
+    if len(y) < SMOOTH_FEWEST_CHANNELS:
+        return False
+    near, far = (np.median(np.abs(np.diff(y[::stride], SMOOTH_ORDER))) for stride in (1, 2))
+    return bool(0 < SMOOTH_RATIO * near < far)
+
+
+def _review(
+    y: Floats, sd: Floats | None, poisson: bool, smooth: bool, result: "Result"
+) -> list[Caveat]:
+    if not series.reached_posterior(result):
+        return [SMOOTHED] if smooth else []
     mock = np.asarray(result.mock)
     scale = np.sqrt(mock) if poisson else 1.0 if sd is None else sd
-    caveats = series.correlated_noise(
-        (y - mock) / scale,
-        "peaks",
-        "If the spectrum was smoothed or resampled, use the raw one, or average neighbouring "
-        "channels (--bin). Otherwise try another shape, or a baseline of higher degree.",
-    )
+    remedy = f"{SMOOTHED.remedy} If it was not, try another shape or a higher baseline degree."
+    caveats = series.correlated_noise((y - mock) / scale, "peaks", remedy)
     if poisson or sd is not None:
         remedy = "Check the errors, or let the noise be inferred."
         caveats += series.excess_scatter(y, mock, sd, "peaks", remedy)
