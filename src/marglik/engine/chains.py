@@ -5,6 +5,7 @@ import numpy as np
 from marglik.arrays import Bools, Floats, Ints
 from marglik.engine.cloud import Cloud, log_prior
 from marglik.engine.contract import Target
+from marglik.engine.funnel import Funnel
 from marglik.engine.proposal import Proposal
 from marglik.engine.weights import log_sum
 from marglik.priors.space import Space
@@ -14,6 +15,7 @@ LARGEST_STEP = 0.95
 STEP_JITTER = (-1.2, 0.4)  # log range; varied steps suit regions of varied width
 USEFUL_JUMP_RATE = 0.04
 HEAVY_CHAINS = 0.1
+STRETCH_FORGETTING = 0.3
 
 
 def adapted(step: float, taken: Bools | Floats) -> float:
@@ -31,9 +33,10 @@ class Chains:
         start: Cloud,
         rng: np.random.Generator,
         beta: float = 1.0,
+        funnel: Funnel | None = None,
     ) -> None:
         self.space, self.proposal, self.target, self.rng = space, proposal, target, rng
-        self.beta, self.power = beta, 1.0
+        self.beta, self.power, self.funnel = beta, 1.0, funnel
         self.z, self.log_l = start.z.copy(), start.log_l.copy()
         self.terms = self._log_terms(self.z)
         self.log_q = log_sum(self.terms, axis=0)
@@ -73,6 +76,10 @@ class Chains:
         )
         return self._consider(moved, log_prior(self.z) - log_prior(moved), absolute=True)
 
+    def stretch(self, funnel: Funnel) -> Bools:
+        moved, log_jacobian = funnel.propose(self.space, self.z, self.rng)
+        return self._consider(self.proposal.within_reach(moved), log_jacobian, absolute=True)
+
     def mix(self, step: float, memory: float, most_moves: int) -> tuple[float, float, float]:
         """Move until about `memory` of the starting points is left.
 
@@ -84,10 +91,12 @@ class Chains:
         taken = self.jump()
         jump_rate, heavy_rate, left = taken.mean(), taken[heavy].mean(), 1.0 - taken
         for move in range(1, most_moves):
-            if max(left.mean(), left[heavy].mean()) < memory:
+            if left.mean() < memory and left[heavy].mean() < memory**0.5:
                 break
             if move % 8 == 3 or (move == 1 and self.space.is_discrete.any()):
                 left *= 1 - self.redraw() / self.space.ndim
+            elif move % 4 == 1 and self.funnel is not None:
+                left *= 1 - self.stretch(self.funnel) * STRETCH_FORGETTING
             elif move % 2 == 0 and heavy_rate > USEFUL_JUMP_RATE:
                 left *= 1 - self.jump()
             else:
@@ -102,6 +111,8 @@ class Chains:
         for move in range(moves):
             if move % 6 == 2:
                 self.redraw()
+            elif move % 2 == 1 and self.funnel is not None:
+                self.stretch(self.funnel)
             else:
                 step = adapted(step, self.wander(2 * step, drift=False))
             seen.append(self.log_weights)

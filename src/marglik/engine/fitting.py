@@ -1,5 +1,7 @@
 """Fit a proposal to a weighted sample of the posterior."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from marglik.arrays import Bools, Floats
@@ -8,8 +10,9 @@ from marglik.engine.cloud import Cloud, squared_norm
 from marglik.engine.clustering import from_shares, grow, islands, responsibilities
 from marglik.engine.gaussians import Gaussians
 from marglik.engine.proposal import Piece
-from marglik.engine.recipes import best_warps
+from marglik.engine.recipes import Recipe, best_warps, is_rotated, recipes_for
 from marglik.engine.triangular import Triangular
+from marglik.engine.warps import LogOdds, Margins
 from marglik.engine.weights import log_sum
 from marglik.priors.space import Space
 
@@ -19,6 +22,8 @@ MOST_WARPED_ISLANDS = 12
 MIXTURE_ROWS = 3000
 EXTRAPOLATED_SHARE = 0.6  # relative to the island's other pieces
 LARGEST_STRETCH = 4.0
+NECK_LATENT = -0.5  # a scale that stays above it is far from zero
+NECK_ALLOWANCE = 0.1  # nats a point
 
 
 def fit_plain(space: Space, cloud: Cloud, seeds: list[Piece], overlapping: bool) -> Piece:
@@ -48,13 +53,17 @@ def fit_pieces(
     home = island_of[terms.argmax(axis=0)]
     sizes = np.bincount(home, counts)
     kept, warped = np.zeros(len(island_of)), []
+    recipes = recipes_for(space.ndim, ambitious)
     for island in np.argsort(-sizes)[:MOST_WARPED_ISLANDS]:
         train, test = (home == island) & ~held, (home == island) & held
         if sizes[island] < 60 + 4 * space.ndim or not test.any():
             break
         members = island_of == island
         log_mass = log_sum(plain.gaussians.log_weights[members])
-        piece, *extrapolated = _fit_warped(space, cloud[train], plain.chart, ambitious)
+        winner, (piece, *extrapolated) = _fit_warped(
+            space, cloud[train], plain.chart, recipes, ambitious
+        )
+        recipes = list(dict.fromkeys([winner, recipes[0]]))  # islands tend to share a shape
         piece = piece.scaled(log_mass)
         warped += [extra.scaled(log_mass + np.log(EXTRAPOLATED_SHARE)) for extra in extrapolated]
         advantage = log_sum(piece.log_terms(space, cloud.z[test]), axis=0)
@@ -73,19 +82,52 @@ def _stacking_share(advantage: Floats, counts: Floats) -> float:
     return float(shares[scores.argmax(), 0])
 
 
-def _fit_warped(space: Space, cloud: Cloud, chart: Bools, ambitious: bool) -> list[Piece]:
-    """The island's piece and, if the density says that the sample fell short, a second."""
+def _fit_warped(
+    space: Space, cloud: Cloud, chart: Bools, recipes: list[Recipe], ambitious: bool
+) -> tuple[Recipe, list[Piece]]:
+    """The winning recipe, its piece and, if the density says that the sample fell short, a second."""
     counts = np.exp(cloud.log_w)
     chart = choose_chart(space, cloud.z, counts[None], chart | bounded_chart(space))
-    warps, base = best_warps(to_chart(space, cloud.z, chart)[0], counts, ambitious)
+    winner, warps, base = best_warps(to_chart(space, cloud.z, chart)[0], counts, recipes)
+    piece = Piece(chart, warps, Gaussians.standard(space.ndim))
+    if necked := _with_straight_necks(space, cloud, piece, winner):
+        piece, base = necked, necked.to_base(space, cloud.z)[0]
     mixture = from_shares(base, counts[None])
     if ambitious:
         stride = 1 + len(base) // _mixture_rows(space)
         mixture = grow(mixture, base[::stride], counts[::stride], True)
-    pieces = [Piece(chart, warps, mixture)]
-    if len(warps) > 1 and isinstance(warps[1], Triangular) and np.isfinite(cloud.log_l).all():
-        pieces += _extrapolated(space, cloud, Piece(chart, warps[:2], mixture))
-    return pieces
+    pieces = [replace(piece, gaussians=mixture)]
+    if (depth := _triangular_depth(piece)) and np.isfinite(cloud.log_l).all():
+        pieces += _extrapolated(space, cloud, replace(piece, warps=piece.warps[:depth]))
+    return winner, pieces
+
+
+def _triangular_depth(piece: Piece) -> int:
+    """How many warps there are up to the triangular map; 0 if margins are bent before it."""
+    for depth, warp in enumerate(piece.warps):
+        if isinstance(warp, Triangular | Margins):
+            return depth + 1 if isinstance(warp, Triangular) else 0
+    return 0
+
+
+def _with_straight_necks(space: Space, cloud: Cloud, piece: Piece, recipe: Recipe) -> Piece | None:
+    """Refit with the scale parameters of any funnel on a log scale, unless that is clearly worse."""
+    triangular = next((warp for warp in piece.warps if isinstance(warp, Triangular)), None)
+    if triangular is None or is_rotated(recipe):
+        return None
+    scales = np.bincount(triangular.scale_columns, minlength=space.ndim) >= min(2, space.ndim - 1)
+    scales &= space.has_natural & (cloud.z.min(axis=0) < NECK_LATENT)
+    if not scales.any():
+        return None
+    counts, chart, odds = (
+        np.exp(cloud.log_w),
+        piece.chart & ~scales,
+        LogOdds(np.flatnonzero(scales)),
+    )
+    warps = best_warps(odds.forward(to_chart(space, cloud.z, chart)[0])[0], counts, [recipe])[1]
+    necked = Piece(chart, (odds, *warps), piece.gaussians)
+    gain = (necked.log_terms(space, cloud.z) - piece.log_terms(space, cloud.z))[0] @ counts
+    return necked if gain > -NECK_ALLOWANCE * counts.sum() else None
 
 
 def _extrapolated(space: Space, cloud: Cloud, piece: Piece) -> list[Piece]:

@@ -52,20 +52,12 @@ class Audit:
         return float(np.log(expected / seen.mean())), float(np.sqrt(variance) / seen.mean())
 
 
-def call_witnesses(
-    space: Space,
-    target: Target,
-    sampler: Sampler,
-    start: Cloud,
-    steps: int,
-    rng: np.random.Generator,
-) -> tuple[Audit, Cloud]:
+def call_witnesses(chains: Chains, sampler: Sampler, steps: int) -> tuple[Audit, Cloud]:
     """Let the chains wander, and weigh them."""
-    chains = Chains(space, sampler.proposal, target, start, rng)
     chains.jump()  # lets a chain leave a mode that is covered but holds little mass
     seen = chains.spread(steps)[steps // 2 :]
     if len(sampler.steps):
-        seen = sampler.log_weights_at(space, target, chains.cloud, rng)[None]
+        seen = sampler.log_weights_at(chains.space, chains.target, chains.cloud, chains.rng)[None]
     return Audit(seen), chains.cloud.weighted(seen[-1])
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from marglik.engine.chains import Chains
 from marglik.engine.cloud import Cloud
 from marglik.engine.contract import BudgetSpent
 from marglik.engine.judge import call_witnesses, check_limits, verdict
@@ -18,6 +17,7 @@ LARGEST_BLOCK = 50_000  # calls
 SMALLEST_ANNEALED_BLOCK = 500  # draws
 REACHED_SHARE = 1 / 30  # a weight above this share of the planned total is as good as unreached
 LONGEST_EXTENSION = 4.0
+LONGEST_AUDIT = 6.0  # times the usual number of steps
 
 
 def audit(run: Context, state: State) -> State:
@@ -25,23 +25,36 @@ def audit(run: Context, state: State) -> State:
     assert state.sampler is not None
     sampler, pilot, sizes = state.sampler, state.pilot, run.sizes
     planned = int(min(draws_needed(run, pilot, sampler.cost), 1e12))
-    # A long measurement is worth a long audit.
-    steps = int(np.clip(planned / (50 * sizes.witnesses), 1, 6) * sizes.witness_steps)
+    # A long measurement is worth a long audit, and so is a posterior that has already hidden mass.
+    doubt = 1 + state.retries + LONGEST_AUDIT * _has_unreached_heights(run, state) / 2
+    length = min(max(planned / (50 * sizes.witnesses), doubt), LONGEST_AUDIT)
+    steps = int(length * sizes.witness_steps)
     count = min(sizes.witnesses, run.target.calls_left // (3 * (steps + sampler.cost)))
     if count < 10 or not pilot.n_allowed:
         raise BudgetSpent
     start = state.walkers.subset(count // 2, run.rng)
     start += pilot.kept.resampled(count - len(start), run.rng)
-    report, witnesses = call_witnesses(run.space, run.target, sampler, start, steps, run.rng)
+    report, witnesses = call_witnesses(state.chains(run, start), sampler, steps)
     state = replace(state, audit=report, measure=Tally.empty(run.space.ndim), planned=planned)
 
     log_limit = pilot.log_z + np.log(planned * REACHED_SHARE)
     if report.unreached(log_limit) > max(run.tol / 2, 1.2 / count) and _may_retry(run, state):
-        return _retry(run, state, witnesses[witnesses.log_w > log_limit], witnesses)
+        return _retry(
+            run,
+            state,
+            witnesses[witnesses.log_w >= min(log_limit, witnesses.log_w.max())],
+            witnesses,
+        )
     limits = check_limits(run.space, run.target, pilot.kept)
     others = [caveat for caveat in state.caveats if caveat.code not in {c.code for c in limits}]
     walkers = witnesses.weighted(0.0) + state.walkers[count:]
     return replace(state, stage="measure", walkers=walkers, caveats=(*others, *limits))
+
+
+def _has_unreached_heights(run: Context, state: State) -> bool:
+    """Did a climber go far above every draw, as into the neck of a funnel?"""
+    ceiling = state.pilot.kept.log_p.max(initial=-np.inf) + 3 + run.space.ndim / 2
+    return bool((~state.peaks.converged & (state.peaks.log_p > ceiling)).any())
 
 
 def measure(run: Context, state: State) -> State:
@@ -89,12 +102,11 @@ def _may_retry(run: Context, state: State) -> bool:
 
 def _retry(run: Context, state: State, strays: Cloud, walkers: Cloud) -> State:
     """Teach the next fit about the places that the last one missed."""
-    assert state.sampler is not None
     state = climb_outliers(run, state, strays[np.argsort(-strays.log_w)[:OUTLIER_CLIMBS]])
     share = np.clip(len(strays) / run.sizes.witnesses, 0.05, 0.5)
     size = min(run.sizes.witnesses, run.target.calls_left // 100 + 1)
     start = strays.weighted(0.0).resampled(size, run.rng)
-    chains = Chains(run.space, state.sampler.proposal, run.target, start, run.rng)
+    chains = state.chains(run, start)
     chains.spread(run.sizes.witness_steps)
     total = max(np.exp(state.pool.log_w).sum(), state.pilot.effective_size)
     lesson = chains.cloud.weighted(min(0.0, np.log(share * total / size)))

@@ -102,7 +102,8 @@ def climb(
         y, bases = tangent_in_chart(space, starts, bases, chart)
         climbers = Climbers(space, target, chart, y, invertible(bases, y))
         arrival = _Arrival(known + found, space, chart, explored)
-        iterations = (30 + 2 * min(ndim, 25)) // len(charts)
+        # A lone climber is cheap, and the others will borrow the shape that it learns.
+        iterations = (30 + 2 * min(ndim, 25)) // (1 if len(y) == 1 else 2 * len(charts)) + 6
         arrived = climbers.run(iterations, arrival, limit - target.n_calls)
         ended = np.flatnonzero(~arrived & (climbers.converged | (chart is charts[-1])))
         found += _as_peaks(climbers, _distinct(climbers, ended, arrival), limit)

@@ -10,11 +10,11 @@ from marglik.engine.charts import from_chart, to_chart
 from marglik.engine.cloud import squared_norm
 from marglik.engine.gaussians import Gaussians, draw_scales, draw_scales_given
 from marglik.engine.triangular import Triangular
-from marglik.engine.warps import Affine, Margins, Radial
+from marglik.engine.warps import Affine, LogOdds, Margins, Radial
 from marglik.engine.weights import log_sum, normalised
 from marglik.priors.space import Space
 
-Warp = Affine | Triangular | Margins | Radial
+Warp = Affine | LogOdds | Triangular | Margins | Radial
 
 # A likelihood may overflow at values that its author never imagined, so draws stay within this
 # many prior standard deviations, or a margin beyond the farthest point known to matter.

@@ -14,35 +14,48 @@ from marglik.engine.warps import Affine, fit_margins, fit_radial
 Fitter = Callable[[Floats, Floats], Warp | None]
 Recipe = tuple[Fitter, ...]
 
-CONTEST_ROWS = 1500  # recipes compete on this many points, and the winner is refitted to all
+ROTATION_HANDICAP = 0.15  # nats a point
+CONTEST_ROWS = 1200  # recipes compete on this many points, and the winner is refitted to all
 MOST_ROTATED_DIMENSIONS = 40
 MOST_QUADRATIC_DIMENSIONS = 16
 ICA_ITERATIONS = 20
 ROBUST_ITERATIONS = 12
 
 
-def best_warps(x: Floats, counts: Floats, ambitious: bool) -> tuple[tuple[Warp, ...], Floats]:
-    """The warps that best turn these points into a standard normal sample, and that sample."""
-    ndim = x.shape[1]
+def recipes_for(ndim: int, ambitious: bool) -> list[Recipe]:
     recipes: list[Recipe] = [
         (_standardise, _causal, fit_margins, fit_radial),
         (_whiten_robustly, fit_radial),
     ]
     if ndim <= MOST_ROTATED_DIMENSIONS:
         recipes.append((_standardise, fit_margins, _causal, fit_margins, fit_radial))
-    if ambitious and 1 < ndim <= MOST_QUADRATIC_DIMENSIONS:
-        recipes.append((_curving_axes, _as_declared, fit_margins, fit_radial))
     if ambitious and 1 < ndim <= MOST_ROTATED_DIMENSIONS:
         recipes += [
             (_standardise, _as_declared, fit_margins, fit_radial),
             (_skewed_axes, _causal, fit_margins, fit_radial),
-            (_independent_axes, fit_margins, _causal, fit_radial),
+            (_independent_axes, fit_margins, _as_declared, fit_radial),
         ]
-    stride = max(1, len(x) // (CONTEST_ROWS + 20 * ndim))
-    stride = stride if len(recipes) > 2 else 1
+    if ambitious and 1 < ndim <= MOST_QUADRATIC_DIMENSIONS:
+        recipes.append((_curving_axes, _as_declared, fit_margins, fit_radial))
+    return recipes
+
+
+def is_rotated(recipe: Recipe) -> bool:
+    return recipe[0] not in (_standardise, _whiten_robustly)
+
+
+def best_warps(
+    x: Floats, counts: Floats, recipes: list[Recipe]
+) -> tuple[Recipe, tuple[Warp, ...], Floats]:
+    """The recipe that best turns these points into a standard normal sample; its warps; the sample."""
+    stride = max(1, len(x) // (CONTEST_ROWS + 20 * x.shape[1])) if len(recipes) > 2 else 1
     fits = [_follow(recipe, x[::stride], counts[::stride]) for recipe in recipes]
-    winner = int(np.argmax(np.nan_to_num([score for score, _, _ in fits], nan=-np.inf)))
-    return (fits[winner] if stride == 1 else _follow(recipes[winner], x, counts))[1:]
+    # The user's own axes extrapolate better than fitted ones, so those must win clearly.
+    turned = np.array([is_rotated(recipe) for recipe in recipes])
+    scores = [score for score, _, _ in fits] - turned * ROTATION_HANDICAP * counts[::stride].sum()
+    winner = int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))
+    _, warps, base = fits[winner] if stride == 1 else _follow(recipes[winner], x, counts)
+    return recipes[winner], warps, base
 
 
 def _follow(recipe: Recipe, x: Floats, counts: Floats) -> tuple[float, tuple[Warp, ...], Floats]:

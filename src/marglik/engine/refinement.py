@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from marglik.engine.chains import Chains
 from marglik.engine.cloud import Cloud
 from marglik.engine.contract import BudgetSpent
 from marglik.engine.fitting import fit_pieces
@@ -35,7 +34,10 @@ ANNEALED_LOG_VARIANCE = 1.2
 
 
 def draws_needed(run: Context, pilot: Tally, cost: int = 1) -> float:
-    smallest = max(run.sizes.smallest_measure // cost, min(300 * (1 + pilot.variance), 1e5))
+    """Never fewer than the pilot, which grows with the trouble that the posterior has given."""
+    smallest = max(
+        run.sizes.smallest_measure // cost, pilot.n, min(300 * (1 + pilot.variance), 1e5)
+    )
     return max(pilot.variance / (AIM * run.tol) ** 2, smallest)
 
 
@@ -59,7 +61,9 @@ def pilot(run: Context, state: State) -> State:
     steady = tally.tail_error < max(tally.sampling_error, run.tol)
     steady &= tally.effective_size > size / 30
     # A refit costs about as much as some thousands of draws, and more as the rounds go on.
-    if steady and needed <= max(5 * size + 250 * max(run.space.ndim, 10) * state.fits, run.sizes.smallest_measure):
+    if steady and needed <= max(
+        5 * size + 250 * max(run.space.ndim, 10) * state.fits, run.sizes.smallest_measure
+    ):
         return replace(state, stage="audit")
     stalled = len(variances) > 4 and min(variances[-2:]) > PROGRESS * min(variances[:-2])
     stalled &= needed < 25 * size or tally.effective_size < 20
@@ -83,7 +87,6 @@ def _heavy_draws_spread(run: Context, state: State) -> Cloud:
 
     The weights stay right, and the fit sees the shape of the ground that the proposal neglects.
     """
-    assert state.sampler is not None
     draws, tally = state.pilot.kept, state.pilot
     # Truncating the weights (Ionides 2008) keeps one draw from deciding the fit.
     draws = draws.weighted(np.minimum(draws.log_w, tally.log_total + np.log(LARGEST_DRAW_SHARE)))
@@ -94,7 +97,7 @@ def _heavy_draws_spread(run: Context, state: State) -> Cloud:
     if copies < 10:
         return draws.weighted(np.minimum(draws.log_w, log_ceiling + 1))
     start = draws[heavy].resampled(copies, run.rng)
-    chains = Chains(run.space, state.sampler.proposal, run.target, start, run.rng)
+    chains = state.chains(run, start)
     chains.spread(SPREADING_MOVES + run.space.ndim // 2)
     return draws[~heavy] + chains.cloud.weighted(log_mass - np.log(copies))
 
@@ -116,7 +119,8 @@ def fit(run: Context, state: State) -> State:
     missed = _missed_peaks(run, state, seeds)
     if len(missed) and tally.n:
         seeds.append(missed.piece(space).scaled(-np.logaddexp(state.pool_log_z, missed.log_z)))
-    pieces = fit_pieces(space, _without_small_modes(run, state), seeds, state.fits > 1, run.rng)
+    ambitious = state.fits > 1 and (tally.variance > 1.5 or state.fits > 3)
+    pieces = fit_pieces(space, _without_small_modes(run, state), seeds, ambitious, run.rng)
     plain = Proposal.of(pieces[:1], np.empty(0)).pieces
 
     missed = _missed_peaks(run, state, pieces)
@@ -154,7 +158,7 @@ def _missed_peaks(run: Context, state: State, pieces: list[Piece]) -> Peaks:
 
 def climb_outliers(run: Context, state: State, outliers: Cloud) -> State:
     """A huge weight may be the edge of a mode that the scouts missed."""
-    if not len(outliers) or run.space.ndim > 40:
+    if not len(outliers) or run.space.ndim > 40 or state.peaks.converged.mean() < 0.3:
         return state
     found = climb(run.space, run.target, outliers.z, state.peaks, run.target.calls_left // 8)
     return replace(state, peaks=state.peaks + found)
@@ -162,7 +166,6 @@ def climb_outliers(run: Context, state: State, outliers: Cloud) -> State:
 
 def _walked(run: Context, state: State) -> State:
     """Replace the pool with the states of Markov chains, for when draws have collapsed."""
-    assert state.sampler is not None
     space, size = run.space, run.sizes.particles + 5 * run.space.ndim
     fresh = size // 4 if len(state.walkers) else size
     start = state.walkers.resampled(size - fresh, run.rng) if fresh < size else state.walkers
@@ -170,7 +173,7 @@ def _walked(run: Context, state: State) -> State:
         start += state.pilot.kept.resampled(fresh, run.rng)
     if not len(start):
         start = Cloud.evaluate(state.peaks.z[:1], run.target).resampled(size, run.rng)
-    chains, step = Chains(space, state.sampler.proposal, run.target, start, run.rng), state.step
+    chains, step = state.chains(run, start), state.step
     looks = 2 + min(2 * state.fits, _pool_size(run, state) // size - 1)
     moves = max(2, min(10 + space.ndim // 4, run.target.calls_left // (4 * looks * size)))
     pool = Cloud.empty(space.ndim)

@@ -6,9 +6,11 @@ from typing import Literal
 import numpy as np
 
 from marglik.arrays import Floats
+from marglik.engine.chains import Chains
 from marglik.engine.cloud import Cloud
 from marglik.engine.contract import Target
 from marglik.engine.effort import Sizes
+from marglik.engine.funnel import Funnel
 from marglik.engine.judge import Audit
 from marglik.engine.peaks import Peaks
 from marglik.engine.proposal import Piece
@@ -80,3 +82,9 @@ class State:
     def blank(cls, stage: Stage, ndim: int) -> "State":
         cloud, tally = Cloud.empty(ndim), Tally.empty(ndim)
         return cls(stage, tally, Peaks.none(ndim), cloud, cloud, cloud, tally, tally)
+
+    def chains(self, run: Context, start: Cloud) -> Chains:
+        """Chains at the posterior, with every move that the run has learnt."""
+        assert self.sampler is not None
+        funnel = Funnel.fit(run.space, self.peaks, self.pool if len(self.pool) else self.pilot.kept)
+        return Chains(run.space, self.sampler.proposal, run.target, start, run.rng, funnel=funnel)

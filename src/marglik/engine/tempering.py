@@ -9,13 +9,15 @@ from marglik.engine.chains import Chains
 from marglik.engine.cloud import Cloud
 from marglik.engine.contract import Target
 from marglik.engine.fitting import fit_plain
+from marglik.engine.funnel import Funnel
 from marglik.engine.gaussians import Gaussians
+from marglik.engine.peaks import Peaks
 from marglik.engine.proposal import Piece, Proposal, reach_of
 from marglik.engine.weights import effective_size, log_mean, next_beta
 from marglik.priors.space import Space
 
 KEPT_SHARE = 0.45  # of the effective sample size, at each step
-MEMORY = 0.4  # how much of their starting points the particles may keep after a step's moves
+MEMORY = 0.35  # how much of their starting points the particles may keep after a step's moves
 POOR_JUMP_RATE = 0.3  # below it, fitting more components pays
 MOST_STEPS = 2000
 
@@ -53,7 +55,12 @@ def begin(allowed: Cloud, log_allowed_share: float) -> Tempering:
 
 
 def advance(
-    state: Tempering, space: Space, target: Target, size: int, rng: np.random.Generator
+    state: Tempering,
+    space: Space,
+    target: Target,
+    peaks: Peaks,
+    size: int,
+    rng: np.random.Generator,
 ) -> Tempering:
     """Raise beta, reweight, refit, resample and move."""
     cloud = state.particles
@@ -65,7 +72,15 @@ def advance(
     overlapping = state.jump_rate < POOR_JUMP_RATE
     piece = fit_plain(space, cloud.distinct().counted(), [state.piece], overlapping)
     proposal = Proposal.of([piece], reach_of(cloud.z))
-    chains = Chains(space, proposal, target, cloud.resampled(size, rng), rng, beta)
+    chains = Chains(
+        space,
+        proposal,
+        target,
+        cloud.resampled(size, rng),
+        rng,
+        beta,
+        Funnel.fit(space, peaks, cloud),
+    )
     step, jump_rate, memory = chains.mix(state.step, MEMORY, 10 + space.ndim // 3)
 
     path = np.vstack([state.path, [beta, log_z, chains.log_l.mean()]])

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from marglik.arrays import Floats, Ints
-from marglik.engine.cloud import squared_norm
+from marglik.engine.cloud import log_prior, squared_norm
 
 POINTS_BEYOND_KNOTS = 6
 TAIL_SEGMENTS = 6
@@ -38,6 +38,29 @@ class Affine:
     @property
     def n_parameters(self) -> float:
         return np.count_nonzero(self.root) / 2
+
+
+@dataclass(frozen=True)
+class LogOdds:
+    """Turns latent columns into the log odds of their prior quantiles.
+
+    Near zero, that is the log of a scale parameter under almost any prior: what a funnel's neck
+    is straight in.
+    """
+
+    columns: Ints
+    n_parameters: float = 0.0
+
+    def forward(self, x: Floats) -> tuple[Floats, Floats]:
+        y, z = x.copy(), x[:, self.columns]
+        below, above = special.log_ndtr(z), special.log_ndtr(-z)
+        y[:, self.columns] = below - above
+        return y, log_prior(z) - (below + above).sum(axis=1)
+
+    def inverse(self, y: Floats) -> Floats:
+        x, odds = y.copy(), y[:, self.columns]
+        x[:, self.columns] = -np.sign(odds) * special.ndtri_exp(-np.logaddexp(0, np.abs(odds)))
+        return x
 
 
 @dataclass(frozen=True)
@@ -137,7 +160,9 @@ def _knots(values: Floats, counts: Floats, levels: Floats) -> Floats:
     growth = np.cumsum(TAIL_GROWTH ** np.arange(1, TAIL_SEGMENTS + 1))
     growth *= TAIL_SPACING / (inner[1] - inner[0])
     knots = quantiles[0] + np.concatenate([[0.0], np.cumsum(lengths)])
-    low, high = max(lengths[0], lengths[:2].mean()), max(lengths[-1], lengths[-2:].mean())
+    # An abrupt end may only be where the sample has yet to spread, so no tail is very short.
+    typical = 0.5 * np.median(lengths)
+    low, high = (max(end[0], end[:2].mean(), typical) for end in (lengths, lengths[::-1]))
     return np.concatenate([knots[0] - low * growth[::-1], knots, knots[-1] + high * growth])
 
 
