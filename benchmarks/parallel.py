@@ -22,15 +22,14 @@ WORKER_COUNTS = (8, 32, 128, 512, 2048)
 
 
 def costly_model(wait):
-    """The suite's gaussian5, one point at a time, with `wait()` before each call."""
-    batched = CASES["gaussian5"].model()
-    function = batched.log_likelihood
+    """Five parameters with a correlated normal posterior, and `wait()` before each call."""
+    whiten = 10 * (np.eye(5) - 0.9 * np.eye(5, k=-1))
 
     def log_likelihood(p):
         wait()
-        return function({name: np.asarray(value)[None] for name, value in p.items()})[0]
+        return -0.5 * np.sum((whiten @ (p["x"] - 0.5)) ** 2)
 
-    return ml.Model(batched.prior, log_likelihood)
+    return ml.Model({"x": ml.Normal(0, 1, shape=5)}, log_likelihood)
 
 
 def timed(model, workers):
@@ -75,7 +74,7 @@ def _process_id(model, task):
 def limits(seconds=0.1, names=("gaussian5", "eggbox", "gaussian20", "funnel10")):
     """A batch of n points takes ceil(n / workers) turns, and the engine's own time is serial."""
     print(f"Speed-up with a scalar likelihood of {1000 * seconds:g} ms, by number of workers\n")
-    columns = ["Problem", "Calls", "Batches", "Serial CPU s", "Serial share", *WORKER_COUNTS]
+    columns = ["Problem", "Calls", "Batches", "Engine's CPU s", "Serial share", *WORKER_COUNTS]
     print("| " + " | ".join(map(str, columns)) + " |\n" + "|---" * len(columns) + "|")
     evaluate = ModelTarget.__call__
     for name in names:
@@ -86,7 +85,7 @@ def limits(seconds=0.1, names=("gaussian5", "eggbox", "gaussian20", "funnel10"))
             result = ml.evidence(model, rng=0, progress=False)
             own = time.process_time() - started
         sizes = np.array([len(call.args[1]) for call in spy.call_args_list])
-        checks = (result.n_calls - sizes.sum()) * seconds
+        checks = 4 * seconds  # Before the run and after it, some points are evaluated twice.
         total = own + result.n_calls * seconds
         gains = [total / (own + checks + np.ceil(sizes / n).sum() * seconds) for n in WORKER_COUNTS]
         print(

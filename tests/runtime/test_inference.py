@@ -1,4 +1,5 @@
 import logging
+import sys
 import time
 import warnings
 
@@ -115,6 +116,16 @@ def test_off_a_terminal_progress_goes_to_logging(capsys, caplog):
         sample_prior(bump(), progress=False)
     assert not caplog.text
     assert capsys.readouterr() == ("", "")
+
+
+def test_a_notebook_gets_one_line_that_is_cleared_at_the_end(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipykernel", None)
+    monkeypatch.setattr("marglik.runtime.progress.SECONDS_BEFORE_NOTEBOOK_LINE", 0)
+    sample_prior(bump(name="bump"))
+    written = capsys.readouterr().err
+    assert "\rbump: sampling" in written
+    assert "\n" not in written
+    assert written.rsplit("\r")[-1].isspace()
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 256])

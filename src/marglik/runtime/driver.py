@@ -165,12 +165,15 @@ class _Run:
     def _check(self, points: Floats, *, at_posterior: bool) -> tuple[Caveat, ...]:
         if self.budget.calls_allowed < MOST_CALLS_IN_A_CHECK:
             return ()
-        task = points, self.options.tol, self.options.batch_size, at_posterior
-        caveats = ()
+        # Where the check needs no batch, each point can go to another worker.
+        whole = self.model.vectorized or self.model.constraint is not None
+        settings = self.options.tol, self.options.batch_size, at_posterior
+        tasks = [(part, *settings) for part in np.split(points, 1 if whole else len(points))]
+        found = []
         with suppress(BudgetSpent):
-            (caveats,) = self.target.map(_check_task, [task])
+            found = self.target.map(_check_task, tasks)
             self.target(points)  # Gives a checkpoint points to know the model by.
-        return tuple(caveats)
+        return tuple(caveat for caveats in found for caveat in caveats)
 
     def _confirm_same_run(self) -> None:
         assert self.checkpoint is not None
