@@ -136,6 +136,20 @@ def test_shapes_lie_where_they_should():
     assert (np.diff(draws(ml.Ordered(ml.Normal(0, 1), 5))) >= 0).all()
 
 
+@pytest.mark.parametrize(
+    ("prior", "z"),
+    [
+        (ml.Dirichlet([0.001, 1, 1]), [-1, 0]),
+        (ml.Simplex(2, solid=True), [0, 9]),
+        (ml.Ordered(ml.Uniform(0, 1), 2), [0, 9]),
+        (ml.Ordered(ml.Normal(0, 1), 2), [1, -9]),
+        (ml.Ball(2), [7, 7]),
+    ],
+)
+def test_a_vector_that_floats_cannot_follow_is_reported(prior, z):
+    assert prior.beyond_limit(np.array([z], dtype=float)).any()
+
+
 def test_permutations_are_equally_likely():
     prior = ml.Permutation(4)
     _, counts = np.unique(prior.from_latent(latents(prior, 5000)), axis=0, return_counts=True)

@@ -84,13 +84,11 @@ class Ordered(VectorPrior):
         log_pdf = (self.base.log_pdf(x.T).T + self._log_left).sum(axis=-1)
         return np.where((np.diff(x, axis=-1) >= 0).all(axis=-1), log_pdf, -np.inf)
 
-    def beyond_limit(self, z: Floats) -> Bools:
-        # A latent moves every later element too, so it is its own element that must follow it.
-        stuck = np.zeros(z.shape, dtype=bool)
-        for column, step in enumerate(RESOLUTION_STEP * np.eye(self.n_latent)):
-            same = self.from_latent(z - step) == self.from_latent(z + step)
-            stuck[:, column] = same.reshape(z.shape)[:, column]
-        return stuck
+    def _is_clamped(self, z: Floats) -> Any:
+        base = latent_of_log_exponential(self._log_sums(z)).T
+        below, above = (self.base.quantile(base + s) for s in (-RESOLUTION_STEP, RESOLUTION_STEP))
+        tied = np.diff(self._vector(z), axis=-1, prepend=-np.inf) == 0
+        return (below == above).T | tied
 
     def widened(self, factor: float) -> Prior | None:
         wider = self.base.widened(factor)

@@ -8,7 +8,7 @@ import math
 import numpy as np
 from scipy import special
 
-from marglik.arrays import Floats
+from marglik.arrays import Bools, Floats
 from marglik.priors.base import Prior, require, whole_number
 from marglik.priors.batched import lined_up, point_shape
 from marglik.priors.family import Shape, numbers
@@ -21,7 +21,7 @@ from marglik.priors.incomplete import (
 )
 from marglik.priors.quantile_table import tabulated
 from marglik.priors.tails import LOG_2
-from marglik.priors.vectors import SURFACE_TOLERANCE, VectorPrior
+from marglik.priors.vectors import ROUNDS_AWAY, SURFACE_TOLERANCE, VectorPrior
 
 SHORTEST = 1e-150
 JUST_INSIDE = 1 - 4 * np.finfo(float).eps
@@ -44,6 +44,9 @@ class Ball(VectorPrior):
         direction, length = _polar(z)
         log_share, _ = gamma_tails(0.5 * n, 2 * np.log(length) - LOG_2)
         return self._radius * np.minimum(np.exp(log_share / n), JUST_INSIDE) * direction
+
+    def _is_clamped(self, z: Floats) -> Bools:
+        return _polar(self._vector(z) / self._radius)[1] > 1 - ROUNDS_AWAY
 
     def _latents(self, x: Floats, rng: np.random.Generator) -> Floats:
         direction, length = _polar(x / self._radius)

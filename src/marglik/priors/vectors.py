@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from marglik.arrays import Floats
+from marglik.arrays import Bools, Floats
 from marglik.priors.base import Prior, require, whole_number
 from marglik.priors.batched import Batched, lined_up, point_shape
 from marglik.priors.family import Shape, common_shape, numbers
@@ -21,6 +21,8 @@ from marglik.priors.tails import (
 
 # How far a given point may be from the surface on which a prior lives. Draws are often rounded.
 SURFACE_TOLERANCE = 1e-5
+# Floats next to 1 are too coarse to follow a distance from it that is smaller than this.
+ROUNDS_AWAY = 4e-15
 
 
 class VectorPrior(Prior):
@@ -40,6 +42,15 @@ class VectorPrior(Prior):
 
     @abstractmethod
     def _log_pdf(self, x: Floats) -> Floats: ...
+
+    def beyond_limit(self, z: Floats) -> Bools:
+        self.check()
+        shaped = z.reshape(len(z), *self.leading, self.latents_each)
+        with np.errstate(all="ignore"):
+            return np.broadcast_to(self._is_clamped(shaped), shaped.shape).reshape(z.shape)
+
+    def _is_clamped(self, z: Floats) -> Any:
+        return False
 
     def _from_latent(self, z: Floats) -> Any:
         return self._vector(z.reshape(len(z), *self.leading, self.latents_each))
@@ -122,6 +133,10 @@ class Dirichlet(VectorPrior):
         log_weights[..., 1:] += np.cumsum(special.log_expit(-logit), axis=-1)
         return np.clip(np.exp(log_weights), TINY, np.nextafter(1, 0) if z.shape[-1] else 1)
 
+    def _is_clamped(self, z: Floats) -> Any:
+        underflows = Dirichlet._vector(self, z) <= TINY
+        return underflows[..., :-1] | underflows[..., -1:]
+
     def _latents(self, x: Floats, rng: np.random.Generator) -> Floats:
         x = np.maximum(x, TINY)
         rest = np.cumsum(x[..., :0:-1], axis=-1)[..., ::-1]
@@ -152,6 +167,11 @@ class Simplex(Dirichlet):
             return x
         slack = 1 - x.sum(axis=-1, keepdims=True)
         return np.concatenate([x, np.where(slack > -1e-12, np.maximum(slack, 0), slack)], axis=-1)
+
+    def _is_clamped(self, z: Floats) -> Any:
+        # A likelihood can find the slack of a solid simplex only as 1 minus a sum.
+        rounds_away = self.solid and super()._vector(z)[..., -1:] < ROUNDS_AWAY
+        return super()._is_clamped(z) | rounds_away
 
     def _vector(self, z: Floats) -> Floats:
         return super()._vector(z)[..., : self.shape[-1]]

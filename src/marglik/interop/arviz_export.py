@@ -1,0 +1,55 @@
+"""A result's posterior as an ArviZ object."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from marglik.arrays import Values
+from marglik.engine.weights import effective_size
+from marglik.interop.extras import require_extra
+from marglik.priors.atom_values import AtomValues
+
+if TYPE_CHECKING:
+    from marglik.results.result import Result
+
+# ArviZ's summaries want several chains. These are shuffled parts of one sample.
+CHAINS = 4
+FEWEST_DRAWS, MOST_DRAWS = 100, 10_000
+
+
+def to_arviz(result: "Result") -> Any:
+    """An InferenceData, or from ArviZ 1.0 a DataTree, with the evidence in `posterior.attrs`.
+
+    It holds no more equal-weight draws than the weighted ones are worth, so that the errors that
+    ArviZ reports for its means are about right.
+    """
+    arviz = require_extra("arviz", "to_arviz")
+    worth = effective_size(result.posterior.log_weights) if len(result.posterior) else 0
+    each = int(np.clip(worth, FEWEST_DRAWS, MOST_DRAWS)) // CHAINS
+    draws = _as_arrays(result.draws(CHAINS * each, rng=0))
+    groups = {"posterior": {k: v.reshape(CHAINS, each, *v.shape[1:]) for k, v in draws.items()}}
+    if result.data is not None:
+        groups["observed_data"] = {"data": result.data}
+    is_old = arviz.__version__.startswith("0.")
+    exported = arviz.from_dict(**groups) if is_old else arviz.from_dict(groups)
+    exported.posterior.attrs.update(
+        inference_library="marglik",
+        log_z=result.log_z,
+        log_z_error=result.log_z_error,
+        trusted=int(result.trusted),  # netCDF has no booleans.
+        warnings="\n".join(map(str, result.warnings)),
+    )
+    return exported
+
+
+def _as_arrays(draws: Values) -> Values:
+    """A family of atoms becomes its count and its attributes, with NaN for absent atoms."""
+    arrays = {}
+    for name, values in draws.items():
+        if not isinstance(values, AtomValues):
+            arrays[name] = values
+            continue
+        arrays[f"{name}_count"] = values.count
+        for attribute, padded in values.items():
+            arrays[f"{name}_{attribute}"] = np.where(values.active.T, padded.T, np.nan).T
+    return arrays
