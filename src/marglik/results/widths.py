@@ -64,7 +64,8 @@ class Width:
     @property
     def identity(self) -> str:
         """Equal for equal priors."""
-        return str(to_spec(self.prior) or getattr(self.entry, "description", id(self.entry)))
+        words: Any = getattr(self.entry, "description", None)
+        return str(to_spec(self.prior) or words or id(self.entry))
 
     def change(self, factor: float) -> dict[str, Any] | None:
         """The argument of `with_prior`; None if the family cannot be that wide."""
