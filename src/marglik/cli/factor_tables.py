@@ -54,16 +54,21 @@ def _loadings(result: Result, pattern: Floats, moments: Moments) -> Iterator[Blo
 
 def _mock(result: Result, moments: Moments) -> Iterator[Block]:
     assert result.mock is not None
-    assert result.mock_sd is not None
     first, second = np.triu_indices(len(moments.names))
-    data, pairs = moments.sums[first, second], np.arange(len(first))
-    title = "Sums of products, beside those that the model expects"
+    data, mock, squares = moments.sums[first, second], result.mock, result.mock[first == second]
+    misfit = (data - mock) / np.sqrt((squares[first] * squares[second] + mock**2) / moments.freedom)
+    title, pairs = "Sums of products, beside those that the model expects", np.arange(len(data))
     if len(pairs) > MOST_PAIRS:
-        misfit = np.abs(data - result.mock) / (moments.spread[first] * moments.spread[second])
-        pairs = np.argsort(-misfit)[:WORST_PAIRS]
-        title += f" (the {WORST_PAIRS} of {len(first):,} that fit worst)"
+        pairs = np.argsort(-np.abs(misfit))[:WORST_PAIRS]
+        title += f" (the {WORST_PAIRS} of {len(data):,} that fit worst)"
     yield f"{title}:"
-    labels = [f"{moments.names[first[at]]}, {moments.names[second[at]]}" for at in pairs]
-    figures = np.column_stack([data, result.mock, result.mock_sd])[pairs]
-    rows = [(label, *(f"{x:.5g}" for x in row)) for label, row in zip(labels, figures, strict=True)]
-    yield Table(("variables", "Data", "Mock", "sd"), rows)
+    rows = [
+        (
+            f"{moments.names[first[at]]}, {moments.names[second[at]]}",
+            f"{data[at]:.5g}",
+            f"{mock[at]:.4g}",
+            f"{misfit[at]:+z.1f}",
+        )
+        for at in pairs
+    ]
+    yield Table(("variables", "Data", "Mock", "gap in sampling sds"), rows)

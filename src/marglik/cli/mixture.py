@@ -83,14 +83,14 @@ def mixture(
 
     comparison = run.compare(models)
     best, notes = comparison[comparison.best], list(table.notes)
-    k = most if not len(best.posterior) else best.posterior.values["means"].shape[1]
+    k = best.posterior.values["means"].shape[1] if len(best.posterior) else 0
     if k == most > least:
         notes.append(f"The largest mixture tried is the best: try a --max above {most}.")
     run.finish(
         comparison,
         rows={name: row | _estimates(comparison[name]) for name, row in rows.items()},
         extra={"columns": table.names, "n": len(table.values)},
-        sections=[as_text(_blocks(best, k, table))] if len(best.posterior) else [],
+        sections=[as_text(_blocks(best, k, table))] if k else [],
         notes=notes,
         show_winner=False,
     )
