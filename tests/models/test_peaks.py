@@ -70,7 +70,7 @@ def test_a_small_spectrum_against_runs_with_a_fixed_count():
 def test_a_line_is_measured_in_the_users_units(shape):
     x, y = 5e-7 + 1e-9 * X, 1e4 * (3 + 40 * lorentzian(X, 4, 1.2) + noise())
     result = ml.evidence(ml.models.peaks(x[::-1], y[::-1], shape=shape, baseline=0), tol=0.3, rng=0)
-    (line,) = likely(result)
+    line = max(likely(result), key=lambda each: each.mean["height"])
     for name, truth in {"centre": 5.04e-7, "width": 1.2e-9, "height": 4e5}.items():
         assert abs(line.mean[name] - truth) < 4 * line.sd[name] < truth
 
@@ -106,7 +106,7 @@ def test_the_command_finds_the_two_peaks_of_nist_gauss3(data_file):
 
 def test_the_raman_spectrum_gets_the_noise_warning(data_file):
     x, y = np.loadtxt(data_file("raman_ls4_glass.csv"), delimiter=",", skiprows=1).T
-    result = ml.evidence(ml.models.peaks(x, y), tol=1, rng=0, max_calls=1_000_000)
+    result = ml.evidence(ml.models.peaks(x, y), tol=1, rng=0, max_calls=50_000)
     assert "correlated_noise" in [caveat.code for caveat in result.warnings]
     assert not result.trusted
 

@@ -133,7 +133,7 @@ def _blocks(found: list[dict], segments: list[dict], line: Timeline) -> list[Blo
     from marglik.results.blocks import Table
     from marglik.results.digits import percent, to_spread
 
-    wait = np.ptp(line.times) / len(line.times)
+    wait = float(np.ptp(line.times)) / len(line.times)
 
     def text(time: str | float) -> str:
         if isinstance(time, str):

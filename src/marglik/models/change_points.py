@@ -197,6 +197,7 @@ class _Series:
         self.log_gaps = np.pad(np.log(np.diff(self.times) / np.ptp(self.times)), 1)
         if np.ptp(values) == 0:
             raise InputError(f"Every value is {values[0]:g}, so nothing changed.")
+        self.segments: CountSegments | LevelSegments
         build = self._counts if kind == "counts" else self._levels
         self.segments, self.note = build(bounds, level_prior)
 

@@ -29,6 +29,8 @@ FURTHER_PEAK = 0.75
 WIDEST_SHARE_OF_SPAN = 1 / 3
 # The least noise allowed, as a share of that seen between neighbouring channels.
 NOISE_MARGIN = 0.1
+# In units of that noise. If typical peaks were invisible, pure noise could hide any number.
+LEAST_HEIGHT = 10
 LOG_BASELINE_SD = 1.5
 # Differences of a high order are blind to peaks, and white noise gives the same at any stride.
 SMOOTH_ORDER, SMOOTH_RATIO, SMOOTH_FEWEST_CHANNELS = 6, 2.0, 200
@@ -69,7 +71,8 @@ def peaks(
         noise: None to infer one sd; the known sd, as one number or one a channel; or "poisson".
         baseline: the degree of a polynomial (of its log, for Poisson noise), or None for none.
         widths: the limits of a log-uniform prior. By default, one channel to a third of the span.
-        height: the mean of an exponential prior. By default, half the range of y.
+        height: the mean of an exponential prior. By default, half the range of y, and at least
+            ten times the noise.
         count: the prior on the number of peaks, as for Atoms. By default each further peak is
             three quarters as likely.
         max_count: where that prior is cut.
@@ -80,7 +83,9 @@ def peaks(
     order, poisson = np.argsort(x, kind="stable"), isinstance(noise, str)
     x, y = x[order], y[order]
     sd = None if noise is None or poisson else series.noise_levels(noise, len(x))[order]
-    height = float(np.ptp(y)) / 2 if height is None else height
+    scatter = series.typical_noise(y, order=2)
+    if height is None:
+        height = max(float(np.ptp(y)) / 2, LEAST_HEIGHT * scatter)
     if not 0 < height < np.inf:
         raise InputError(f"The typical height must be above 0; got {height}.")
 
@@ -89,8 +94,8 @@ def peaks(
     if baseline is not None:
         prior["baseline"], background = _baseline(x, y, baseline, poisson)
     if noise is None:
-        least = NOISE_MARGIN * series.typical_noise(y, order=2)
-        prior["noise"] = LogUniform(least, max(np.ptp(y), abs(y).max() * (baseline is None)))
+        most = max(np.ptp(y), abs(y).max() * (baseline is None))
+        prior["noise"] = LogUniform(NOISE_MARGIN * scatter, most)
     attributes = {"centre": Uniform(x[0], x[-1]), "width": _width_prior(x, widths)}
     if shape == "voigt":
         attributes["lorentzian_share"] = Uniform(0, 1)
