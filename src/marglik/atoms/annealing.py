@@ -21,7 +21,7 @@ PATIENCE = {"quick": 0.5, "normal": 1.0, "thorough": 3.0}
 SLOWING = 3
 ATTEMPTS = 3
 # Sweeps at each rung; bridged runs take one or two, for about CLIMB_SWEEPS in all.
-PILOT_SWEEPS, UNBRIDGED_SWEEPS, CLIMB_SWEEPS = 2, 3, 100
+UNBRIDGED_SWEEPS, CLIMB_SWEEPS = 3, 100
 RUNS = 32
 # The pilot's population is that of this many runs.
 PILOT_RUNS = 16
@@ -140,15 +140,10 @@ class AnnealingEngine:
             return replace(state, pilot=pilots.begin_pilot(space, self.mover, anchor, target, rng))
         if not scouting and pilots.has_enough_snapshots(space, pilot, patience):
             return replace(state, plan=pilots.make_plan(space, pilot, target, rng))
-        pace = (
-            pilots.SCOUTING
-            if scouting
-            else Pace(
-                round(PILOT_SWEEPS * patience),
-                SAMPLE_SIZE_KEPT,
-                PILOT_RUNS * self.mover.particles_per_run,
-            )
-        )
+        # A long ladder has fine rungs, which the particles can follow with fewer sweeps on each.
+        sweeps = round(patience * (2 if len(pilot.ladder.betas) < CLIMB_SWEEPS / 2 else 1))
+        pace = Pace(max(1, sweeps), SAMPLE_SIZE_KEPT, PILOT_RUNS * self.mover.particles_per_run)
+        pace = pilots.SCOUTING if scouting else pace
         return replace(
             state, pilot=pilots.advance_pilot(space, self.mover, pilot, pace, target, rng)
         )
@@ -215,5 +210,10 @@ class AnnealingEngine:
     def _with_runs(self, state: State, plan: Plan, tally: Tally) -> Findings:
         if state.findings:
             tally = state.findings.tally.merged(self.space, tally)
-        shorter = state.earlier.answer.bridged if state.earlier else None
-        return Findings(plan, tally, judge(tally, plan.log_pivot, state.reverse, shorter))
+        earlier, pilot_log_z = (
+            state.earlier.answer if state.earlier else None,
+            plan.ladder.log_z[-1],
+        )
+        return Findings(
+            plan, tally, judge(tally, plan.log_pivot, pilot_log_z, state.reverse, earlier)
+        )

@@ -27,9 +27,9 @@ ANNEALING_LAGS = Caveat(
     "transition.",
     SLOWER,
 )
-PILOT_DISAGREES = Caveat(
-    "better_fit_missed",
-    "An earlier search found a much better fit than any of the final runs did.",
+EVIDENCE_MISSED = Caveat(
+    "evidence_missed",
+    "An earlier search found more evidence than the final runs did, so they have missed a mode.",
     SLOWER,
 )
 

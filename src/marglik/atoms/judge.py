@@ -27,6 +27,8 @@ HARMLESS_DRIFT = 0.05
 WIDEST_SCATTER = 2.0
 # Heating cannot find prior mass that the first rung removes, which is at most about this.
 REVERSE_SLACK = 0.3
+# By Markov's inequality, an unbiased Z is this many nats too high less than once in 1,000 times.
+LUCKIEST = 7.0
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,10 @@ class Figure:
 
 @dataclass(frozen=True)
 class Answer:
-    """`run_weights` are for each run's rows; `counts` is (families, most atoms + 1)."""
+    """`run_weights` are for each run's rows; `counts` is (families, most atoms + 1).
+
+    `at_least` is a log Z that some search has shown to be there, in this attempt or before.
+    """
 
     best: Figure
     annealed: Figure
@@ -55,11 +60,18 @@ class Answer:
     run_weights: Floats
     counts: Floats
     count_error: float
+    at_least: float
     flaws: tuple[Caveat, ...]
 
 
-def judge(tally: Tally, log_pivot: float, reverse: Figure | None, shorter: Figure | None) -> Answer:
-    """`reverse` is from heating the posterior back up; `shorter` is the last attempt's bridge."""
+def judge(
+    tally: Tally,
+    log_pivot: float,
+    pilot_log_z: float,
+    reverse: Figure | None,
+    earlier: Answer | None,
+) -> Answer:
+    """`reverse` is from heating the posterior back up; `earlier` is from shorter runs."""
     means = tally.sums / tally.sweeps[:, None]
     agree = _runs_agree(tally, means)
     run_weights = normalised(_softened(tally.log_z) if agree else tally.log_z)
@@ -77,19 +89,24 @@ def judge(tally: Tally, log_pivot: float, reverse: Figure | None, shorter: Figur
     if bridged is None:
         if scattered:
             flaws.append(caveats.runs_scattered(float(np.std(tally.log_z))))
-        if (reverse and reverse.exceeds(annealed, REVERSE_SLACK)) or floor.exceeds(annealed):
+        if reverse and reverse.exceeds(annealed, REVERSE_SLACK):
             flaws.append(caveats.ANNEALING_LAGS)
     else:
-        lag_is_explained = scattered or (agree and _confirms(shorter, bridged))
+        lag_is_explained = scattered or (agree and _confirms(earlier, bridged))
         if annealed.exceeds(bridged) or (bridged.exceeds(annealed) and not lag_is_explained):
             flaws.append(caveats.bridge_disagrees(annealed, bridged))
     use_bridge = bridged and (
         scattered or bridged.error < annealed.error or bridged.exceeds(annealed)
     )
     best = bridged if bridged and use_bridge else annealed
-    return Answer(
-        best, annealed, bridged, run_weights, counts, float(count_errors.max()), tuple(flaws)
+    at_least = max(pilot_log_z, annealed.log_z) - LUCKIEST
+    at_least = max(
+        at_least, floor.log_z - SIGNIFICANT * floor.error, earlier.at_least if earlier else -np.inf
     )
+    if Figure(at_least, 0.0).exceeds(best):
+        flaws.append(caveats.EVIDENCE_MISSED)
+    count_error = float(count_errors.max())
+    return Answer(best, annealed, bridged, run_weights, counts, count_error, at_least, tuple(flaws))
 
 
 def mean_of_runs(log_z: Floats) -> Figure:
@@ -167,6 +184,7 @@ def _drifts(tally: Tally, means: Floats) -> bool:
     return bool((np.abs(change) > limit)[[LOG_L, COUNT, POSTERIOR_SIDE]].any())
 
 
-def _confirms(shorter: Figure | None, longer: Figure) -> bool:
+def _confirms(earlier: Answer | None, longer: Figure) -> bool:
     """Annealing runs low at a phase transition. A bridge that longer runs do not move is sound."""
+    shorter = earlier.bridged if earlier else None
     return shorter is not None and not (shorter.exceeds(longer) or longer.exceeds(shorter))

@@ -12,7 +12,7 @@ from marglik.atoms.sweep import Mover, Sweep, Tuning
 from marglik.atoms.walk import Anchor
 from marglik.engine.contract import Target
 from marglik.engine.weights import log_mean, next_beta, resample
-from marglik.errors import ModelError
+from marglik.errors import ModelError, NothingAllowedError
 from marglik.priors.atom_space import AtomSpace
 
 PARTICLES = 256
@@ -101,7 +101,7 @@ def allowed_draws(
         if least and drawn >= MOST_PRIOR_DRAWS:
             if kept >= least:
                 break
-            raise ModelError(
+            raise (ModelError if kept else NothingAllowedError)(
                 f"The likelihood allowed {kept} of {drawn:,} points drawn from the prior, too few "
                 "to start from. It gave -inf (or -1e30 and less, which counts as -inf) at the rest."
             )
