@@ -32,10 +32,10 @@ class Climbers:
     ) -> None:
         self.space, self.target, self.chart = space, target, chart
         self.y, self.bases, self.heights = y.copy(), bases.copy(), self.height_at(y)
-        ends = to_chart(space, np.outer([-8.0, 8.0], np.ones(space.ndim)), chart)[0]
-        self.low = np.where(chart, ends.min(axis=0), -np.inf)
-        self.high = np.where(chart, ends.max(axis=0), np.inf)
-        self.unit = np.where(chart, (self.high - self.low) / 2.5, 1.0)
+        ends = to_chart(space, np.outer([-8.0, 8.0, -1.0, 1.0], np.ones(space.ndim)), chart)[0]
+        self.low = np.where(chart, ends[:2].min(axis=0), -np.inf)
+        self.high = np.where(chart, ends[:2].max(axis=0), np.inf)
+        self.unit = np.where(chart, np.abs(ends[3] - ends[2]) / 1.7, 1.0)
         self.converged, self.failures = np.zeros(len(y), bool), np.zeros(len(y), int)
         self.nearly = np.zeros(len(y), bool)
         self.last_step, self.last_gradient = np.zeros_like(y), np.zeros_like(y)
@@ -59,10 +59,17 @@ class Climbers:
             cost = len(rows) * (2 * ndim + len(LINE_STEPS)) + newton.sum() * ndim * (ndim - 1) // 2
             if not len(rows) or self.target.n_calls + cost > limit:
                 break
-            self._iterate(rows, newton)
+            self._line_search(rows, self._renew_bases(rows, newton))
         return arrived
 
-    def _iterate(self, rows: Ints, newton: Bools) -> None:
+    def settle(self, iterations: int) -> None:
+        """Fit the bases to the curvature where the climbers stand, without moving them."""
+        rows = np.flatnonzero(np.isfinite(self.heights))
+        for _ in range(iterations if len(rows) else 0):
+            self._renew_bases(rows, np.ones(len(rows), bool))
+
+    def _renew_bases(self, rows: Ints, newton: Bools) -> Floats:
+        """Returns the gradient along the new bases."""
         y, heights, bases = self.y[rows], self.heights[rows, None], self.bases[rows]
         # Large heights are coarsely rounded, so they need longer differences.
         h = np.maximum(DIFFERENCE_STEP, 1e-6 * np.sqrt(np.abs(heights)))
@@ -90,7 +97,7 @@ class Climbers:
         self.nearly[rows] = squared_norm(gradient) / 2 < CONVERGED_GAIN * (1 + len(y[0]) / 10)
         self.converged[rows] = self.nearly[rows] & settled
         self.failures[rows] += self.nearly[rows] & ~newton & ~inside.all(axis=1)
-        self._line_search(rows, gradient)
+        return gradient
 
     def _quasi_newton(self, rows: Ints, gradient: Floats, curvature: Floats) -> Floats:
         """The matrix to multiply each basis by: rescale its columns, then a BFGS update."""

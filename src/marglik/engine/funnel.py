@@ -16,6 +16,7 @@ from marglik.engine.peaks import Peaks
 from marglik.priors.space import Space
 
 THIN = 0.15  # the peak's width as a share of the sample's
+MOST_APEXES = 16
 LOG_STEP_RANGE = (-1.5, 0.7)  # log of the standard deviation of the log stretch
 
 
@@ -29,28 +30,35 @@ class Funnel:
 
     @classmethod
     def fit(cls, space: Space, peaks: Peaks, cloud: Cloud) -> "Funnel | None":
-        """None unless the highest peak is much narrower than the sample in some direction."""
+        """None unless a high peak is much narrower than the sample in some direction."""
         if not len(peaks) or len(cloud) < space.ndim + 10:
             return None
         chart, weights = space.has_natural, np.exp(cloud.log_w - cloud.log_w.max())
-        peak, y = (
-            peaks[np.array([peaks.log_p.argmax()])].in_chart(space, chart),
-            to_chart(space, cloud.z, chart)[0],
-        )
+        y = to_chart(space, cloud.z, chart)[0]
         mean, covariance = moments(y, weights)
-        if not (np.isfinite(covariance).all() and np.isfinite(peak.roots).all()):
+        high = (peaks.log_p > np.nanmax(cloud.log_p, initial=-np.inf) + 3) | (
+            peaks.log_p == peaks.log_p.max()
+        )
+        order = np.flatnonzero(high)[np.argsort(-peaks.log_p[high])]
+        apexes = peaks[
+            order[np.unique(np.linspace(0, len(order) - 1, MOST_APEXES).astype(int))]
+        ].in_chart(space, chart)
+        if not (np.isfinite(covariance).all() and np.isfinite(apexes.roots).all()):
             return None
         root = covariance_root(covariance, weights.sum())
         whitener = np.linalg.inv(root)
-        axes, widths, _ = np.linalg.svd(whitener @ peak.roots[0])
-        thin = axes[:, widths < THIN]
-        if not thin.size:
+        axes, widths, _ = np.linalg.svd(whitener @ apexes.roots)
+        # A climber that went too deep for the floats has lost the directions that stay wide.
+        ranks = (widths < THIN).sum(axis=1)
+        if not ranks[0]:
             return None
+        best = np.where(ranks > ranks[0] // 2, ranks, np.inf).argmin()
+        apex, thin = apexes.means[best], axes[best][:, widths[best] < THIN]
         projector = root @ thin @ thin.T @ whitener
-        log_distance = 0.5 * np.log(squared_norm((y - peak.means[0]) @ whitener.T @ thin) + 1e-300)
+        log_distance = 0.5 * np.log(squared_norm((y - apex) @ whitener.T @ thin) + 1e-300)
         log_distance -= weights @ log_distance / weights.sum()
         slope = (weights * log_distance) @ (y - mean) / (weights @ log_distance**2 + 1e-300)
-        return cls(chart, peak.means[0], projector, thin.shape[1], slope - projector @ slope)
+        return cls(chart, apex, projector, thin.shape[1], slope - projector @ slope)
 
     def propose(self, space: Space, z: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """New latents, and the log Jacobian of the map that took each row there."""

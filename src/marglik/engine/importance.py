@@ -88,6 +88,10 @@ class ImportanceEngine:
             error, doubts = judge.verdict(tally, state.audit)
             if gap := judge.annealing_excess(state.tempering, tally.log_z, error):
                 error, doubts = max(error, gap), [*doubts, caveats.annealing_disagrees(gap)]
+            log_l = np.concatenate([state.survey.kept.log_l, tally.kept.log_l])
+            if state.survey.n_allowed == state.survey.n > 0 and np.ptp(log_l) == 0:
+                # A flat likelihood is its own average, but for a patch too small to have been hit.
+                return _Answer(float(log_l[0]), min(error, 1 / state.survey.n), tally.kept, doubts)
             return _Answer(tally.log_z, error, tally.kept, doubts)
 
 

@@ -26,7 +26,7 @@ def audit(run: Context, state: State) -> State:
     sampler, pilot, sizes = state.sampler, state.pilot, run.sizes
     planned = int(min(draws_needed(run, pilot, sampler.cost), 1e12))
     # A long measurement is worth a long audit, and so is a posterior that has already hidden mass.
-    doubt = 1 + state.retries + LONGEST_AUDIT * _has_unreached_heights(run, state) / 2
+    doubt = 1 + state.retries + LONGEST_AUDIT * state.peaks.tower_over(pilot.kept) / 2
     length = min(max(planned / (50 * sizes.witnesses), doubt), LONGEST_AUDIT)
     steps = int(length * sizes.witness_steps)
     count = min(sizes.witnesses, run.target.calls_left // (3 * (steps + sampler.cost)))
@@ -49,12 +49,6 @@ def audit(run: Context, state: State) -> State:
     others = [caveat for caveat in state.caveats if caveat.code not in {c.code for c in limits}]
     walkers = witnesses.weighted(0.0) + state.walkers[count:]
     return replace(state, stage="measure", walkers=walkers, caveats=(*others, *limits))
-
-
-def _has_unreached_heights(run: Context, state: State) -> bool:
-    """Did a climber go far above every draw, as into the neck of a funnel?"""
-    ceiling = state.pilot.kept.log_p.max(initial=-np.inf) + 3 + run.space.ndim / 2
-    return bool((~state.peaks.converged & (state.peaks.log_p > ceiling)).any())
 
 
 def measure(run: Context, state: State) -> State:

@@ -25,6 +25,7 @@ Explored = Callable[[Floats, Floats], Bools]  # of latents and their log densiti
 
 FIRST_WIDTH = 0.3  # of a climber's basis, in prior standard deviations
 CALIBRATION_STEP = 1.5  # widths matched here give the right mass for a cusp as for a Gaussian
+NECK_DEPTH = 1e-3
 MOST_PEAKS = 256
 PEAK_FLOATS = 4_000_000
 
@@ -61,6 +62,11 @@ class Peaks:
     @property
     def log_z(self) -> float:
         return float(log_sum(self.log_masses))
+
+    def tower_over(self, cloud: Cloud) -> bool:
+        """Did a climber go on rising far above every point, as into the neck of a funnel?"""
+        ceiling = cloud.log_p.max(initial=-np.inf) + 3 + self.z.shape[1] / 2
+        return bool((~self.converged & (self.log_p > ceiling)).any())
 
     def in_chart(self, space: Space, chart: Bools) -> Gaussians:
         """The Laplace approximations, weighted by their masses."""
@@ -176,6 +182,21 @@ def _as_peaks(climbers: Climbers, rows: list[int], limit: int) -> Peaks:
     z, roots = tangent_in_latent(space, y, bases, climbers.chart)
     usable = np.isfinite(z).all(axis=1) & np.isfinite(roots).all(axis=(1, 2))
     return Peaks(z, heights, invertible(roots, z), climbers.converged[rows])[usable]
+
+
+def part_way_up(space: Space, target: Target, peaks: Peaks, below: Floats) -> Peaks:
+    """The shape of the posterior most of the way from a point to the highest peak.
+
+    A climber in a bottomless funnel runs out of floats, and loses the shape of the neck.
+    """
+    chart, top = space.has_natural, peaks.z[[peaks.log_p.argmax()]]
+    low, basis = tangent_in_chart(space, below, NECK_DEPTH**2 * np.eye(space.ndim)[None], chart)
+    y = (1 - NECK_DEPTH) * to_chart(space, top, chart)[0] + NECK_DEPTH * low
+    climbers = Climbers(space, target, chart, y, invertible(basis, y))
+    climbers.settle(7)
+    z, roots = tangent_in_latent(space, y, climbers.bases, chart)
+    usable = np.isfinite(climbers.heights) & np.isfinite(roots).all(axis=(1, 2))
+    return Peaks(z, climbers.heights, invertible(roots, z), np.zeros(1, bool))[usable]
 
 
 def has_pedestal(space: Space, target: Target, peaks: Peaks, rng: np.random.Generator) -> bool:

@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from marglik.engine.cloud import Cloud
+from marglik.engine.clustering import MOST_COMPONENTS
 from marglik.engine.contract import BudgetSpent
 from marglik.engine.fitting import fit_pieces
+from marglik.engine.judge import UNUSABLE_K
 from marglik.engine.peaks import Peaks, climb
 from marglik.engine.proposal import Piece, Proposal, reach_of
 from marglik.engine.sampler import Sampler
@@ -25,7 +27,7 @@ MOST_COPIES = 500
 SPREADING_MOVES = 4
 PROGRESS = 0.75  # a round that keeps more of the variance than this has stalled
 POOR_EFFICIENCY = 0.02  # below it, chains teach the fit more than draws do
-ANNEALING_VARIANCE = 60.0  # above it, annealed draws are cheaper than plain ones
+ANNEALING_VARIANCE = 30.0  # above it, annealed draws are cheaper than plain ones
 OUTLIER_CLIMBS = 3
 FIRST_ANNEALING_MOVES = 24
 MOST_ANNEALING_MOVES = 5000
@@ -66,10 +68,12 @@ def pilot(run: Context, state: State) -> State:
     ):
         return replace(state, stage="audit")
     stalled = len(variances) > 4 and min(variances[-2:]) > PROGRESS * min(variances[:-2])
-    stalled &= needed < 25 * size or tally.effective_size < 20
+    stalled &= needed < 25 * size or tally.effective_size < 20 or len(variances) > 6
     if not (stalled or state.fits >= MOST_FITS or run.target.calls_left < 4 * size):
         return replace(state, stage="fit")
-    return replace(state, stage="anneal" if tally.variance > ANNEALING_VARIANCE else "audit")
+    # Annealing also shortens a heavy tail, which more draws would do only slowly.
+    lumpy = tally.variance * (3 if tally.k > UNUSABLE_K else 1) > ANNEALING_VARIANCE
+    return replace(state, stage="anneal" if lumpy else "audit")
 
 
 def _pooled(run: Context, state: State) -> State:
@@ -119,6 +123,9 @@ def fit(run: Context, state: State) -> State:
     missed = _missed_peaks(run, state, seeds)
     if len(missed) and tally.n:
         seeds.append(missed.piece(space).scaled(-np.logaddexp(state.pool_log_z, missed.log_z)))
+    elif not tally.n and len(modes := _main_modes(state)) > 1:
+        # Climbers tell modes apart better than a few hundred particles do.
+        seeds = [modes.piece(space).scaled(-modes.log_z), *(seed.scaled(-4.0) for seed in seeds)]
     ambitious = state.fits > 1 and (tally.variance > 1.5 or state.fits > 3)
     pieces = fit_pieces(space, _without_small_modes(run, state), seeds, ambitious, run.rng)
     plain = Proposal.of(pieces[:1], np.empty(0)).pieces
@@ -127,13 +134,18 @@ def fit(run: Context, state: State) -> State:
     if len(missed):
         # Small modes get more than their share of draws, so that the next fit can learn them.
         log_shares = np.minimum(missed.log_masses - state.pool_log_z, 0.0)
-        log_shares = 0.7 * np.maximum(log_shares, np.log(1e-4))
+        log_shares = np.maximum((0.7 if state.fits < 2 else 1.0) * log_shares, np.log(1e-3))
         log_shares -= max(0.0, float(log_sum(log_shares)) - np.log(0.3 if tally.n else 1.0))
         pieces.append(missed.piece(space).scaled(log_shares - missed.log_masses))
     proposal = Proposal.of(pieces, reach_of(np.vstack([state.pool.z, missed.z, state.walkers.z])))
     return replace(
         state, stage="pilot", seeds=plain, sampler=Sampler(proposal), fits=state.fits + 1
     )
+
+
+def _main_modes(state: State) -> Peaks:
+    peaks = state.peaks
+    return peaks[peaks.converged & (peaks.log_masses > state.pool_log_z - 5)][:MOST_COMPONENTS]
 
 
 def _without_small_modes(run: Context, state: State) -> Cloud:
@@ -152,7 +164,9 @@ def _without_small_modes(run: Context, state: State) -> Cloud:
 def _missed_peaks(run: Context, state: State, pieces: list[Piece]) -> Peaks:
     # A Laplace mass is only a guess, and a worse one in more dimensions.
     floor = state.pool_log_z - 8 - run.space.ndim / 4
-    peaks = state.peaks[state.peaks.log_masses > floor]
+    peaks = state.peaks[
+        (state.peaks.log_masses > floor) & (state.peaks.converged | (state.fits < 3))
+    ]
     return peaks[uncovered(run.space, peaks, pieces, state.pool_log_z)]
 
 

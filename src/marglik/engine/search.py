@@ -8,7 +8,7 @@ from marglik.arrays import Bools, Floats
 from marglik.engine import caveats, tempering
 from marglik.engine.cloud import Cloud
 from marglik.engine.contract import BudgetSpent
-from marglik.engine.peaks import Explored, Peaks, climb, has_pedestal
+from marglik.engine.peaks import Explored, Peaks, climb, has_pedestal, part_way_up
 from marglik.engine.proposal import Piece, Proposal, reach_of
 from marglik.engine.sampler import Sampler
 from marglik.engine.scouting import scout, sweep, tops
@@ -29,6 +29,7 @@ TRAIL_PER_STEP = 300
 LONGEST_TRAIL = 5000
 NEGLIGIBLE_MASS = 2e-3
 RUGGED_ROUNDS = 2
+CHEAP_CLIMB_DIMENSIONS = 5
 
 
 def survey(run: Context, state: State) -> State:
@@ -76,14 +77,22 @@ def first_climbs(run: Context, state: State) -> State:
     peaks = climb(space, target, start, state.peaks, target.calls_left // 2)
     if _is_plain(run, peaks):
         peaks += scout(space, target, peaks, trail, _climbs(run, 0), run.rng)
-        if len(peaks) == 1:
+        if _is_alone(run, peaks):
             return replace(state, stage="scout", peaks=peaks)
     return _begin_tempering(run, replace(state, peaks=peaks))
 
 
 def _climbs(run: Context, rounds: int) -> int:
-    costly = run.space.ndim > MOST_TEMPERED_DIMENSIONS
-    return run.sizes.climbs * min(1 + rounds, 4) // (2 if costly else 1)
+    """More where they are cheap: a climb's cost grows with the square of the dimension."""
+    cheapness = np.clip(8 / run.space.ndim, 0.5, 3)
+    return int(run.sizes.climbs * cheapness * min(1 + rounds * cheapness, 4))
+
+
+def _is_alone(run: Context, peaks: Peaks) -> bool:
+    """Where tempering is costly, a peak counts as alone if the others are far below it."""
+    if run.space.ndim <= MOST_TEMPERED_DIMENSIONS:
+        return len(peaks) == 1
+    return bool(peaks.converged[0] and (peaks.log_masses[1:] < peaks.log_z - run.space.ndim).all())
 
 
 def _is_plain(run: Context, peaks: Peaks) -> bool:
@@ -142,6 +151,8 @@ def scout_round(run: Context, state: State) -> State:
     if len(walkers) and not rounds:
         starts = tops(walkers, list(state.seeds), space)
         peaks += climb(space, target, starts, peaks, target.calls_left // 4)
+        if peaks.tower_over(walkers) and target.calls_left > 20 * space.ndim**2:
+            peaks += part_way_up(space, target, peaks, starts[:1])
     seen = state.trail
     size = min(sizes.sweep * 2 ** min(rounds, 3), target.calls_left // 4)
     if len(peaks) and size:
@@ -151,11 +162,13 @@ def scout_round(run: Context, state: State) -> State:
         peaks += scout(space, target, peaks, seen, climbs, run.rng, _explored(space, state))
 
     found = peaks[~np.isin(peaks.log_p, before.log_p)]
+    # Climbers stranded along one ridge would pass for new peaks for ever.
+    found = found[found.converged | (rounds == 0)]
     missed = found[uncovered(space, found, list(state.seeds), state.pool_log_z)]
     gained = np.exp(missed.log_z - np.logaddexp(peaks.log_z, state.pool_log_z))
     dry = 0 if gained > NEGLIGIBLE_MASS else state.dry_rounds + 1
     state = replace(state, peaks=peaks, scouting_rounds=rounds + 1, dry_rounds=dry, trail=seen[:0])
-    if state.tempering is None and (not dry or len(found) > 2):
+    if state.tempering is None and not _is_alone(run, peaks):
         return _begin_tempering(run, replace(state, scouting_rounds=0))
     # Where most climbs end at peaks not seen before, one dry round proves little.
     rugged = found.converged.sum() > max(2, climbs / 3)
@@ -170,7 +183,7 @@ def scout_round(run: Context, state: State) -> State:
 
 def _explored(space: Space, state: State) -> Explored | None:
     """A test for points in the bulk of the particles, from where climbing would teach nothing."""
-    if not len(state.walkers):
+    if not len(state.walkers) or space.ndim <= CHEAP_CLIMB_DIMENSIONS:
         return None
     proposal = Proposal.of(list(state.seeds), np.empty(0))
     floor = np.quantile(state.walkers.log_p, 0.1)
