@@ -23,6 +23,12 @@ def test_zero_atoms():
     assert_close(ml.evidence(problems.sum_of_normals(), rng=0), *problems.SUM_OF_NORMALS)
 
 
+@pytest.mark.parametrize("name", ["spike_in_a_slab", "blended_channels"])
+def test_hard_problems(name):
+    model, log_z = problems.EXACT[name]()
+    assert_close(ml.evidence(model, tol=0.1, rng=0), log_z)
+
+
 def test_a_scalar_likelihood_sees_only_the_atoms_that_exist():
     sizes = set()
 

@@ -11,6 +11,7 @@ from marglik.atoms.batch import Batch, Schedule
 from marglik.atoms.estimate import estimate_from_pilot, estimate_from_runs
 from marglik.atoms.judge import Answer, Figure, judge, mean_of_runs
 from marglik.atoms.pilot import SAMPLE_SIZE_KEPT, Pace, Pilot, Plan
+from marglik.atoms.scout import Scout, advance_scout, begin_scout
 from marglik.atoms.sweep import Mover
 from marglik.atoms.tally import Tally
 from marglik.engine.contract import Effort, Estimate, Status, Target
@@ -51,6 +52,7 @@ class State:
     attempt: int = 0
     pilot: Pilot | None = None
     plan: Plan | None = None
+    scout: Scout | None = None
     batch: Batch | None = None
     heating: Batch | None = None
     reverse: Figure | None = None
@@ -79,6 +81,11 @@ class AnnealingEngine:
     def step(self, state: State, target: Target, rng: np.random.Generator) -> State:
         if state.plan is None:
             return self._pilot_step(state, target, rng)
+        if state.scout:
+            plan, scout = advance_scout(
+                self.space, self.mover, state.plan, state.scout, target, rng
+            )
+            return replace(state, plan=plan, scout=scout)
         if state.heating:
             return self._heating_step(state, state.plan, state.heating, target, rng)
         if state.batch:
@@ -99,7 +106,7 @@ class AnnealingEngine:
         return self._shortfall(answer) <= 1
 
     def status(self, state: State) -> Status:
-        stage = "annealing" if state.plan else "pilot"
+        stage = "scouting" if state.scout else "annealing" if state.plan else "pilot"
         to_go = None
         if state.plan and (batch := state.batch):
             stage = "sampling" if batch.tally else stage
@@ -134,16 +141,17 @@ class AnnealingEngine:
         if pilot is None:
             anchor = state.earlier.plan.ladder.anchor if state.earlier else None
             return replace(state, pilot=pilots.begin_pilot(space, self.mover, anchor, target, rng))
-        scouting = len(self.anchored) > 0 and pilot.ladder.anchor is None
-        if scouting and len(pilot.snapshots) >= FEWEST_RECORDED:
+        rough = len(self.anchored) > 0 and pilot.ladder.anchor is None
+        if rough and len(pilot.snapshots) >= FEWEST_RECORDED:
             anchor = pilots.anchor_at(space, pilot, self.anchored)
             return replace(state, pilot=pilots.begin_pilot(space, self.mover, anchor, target, rng))
-        if not scouting and pilots.has_enough_snapshots(space, pilot, patience):
-            return replace(state, plan=pilots.make_plan(space, pilot, target, rng))
+        if not rough and pilots.has_enough_snapshots(space, pilot, patience):
+            plan = pilots.make_plan(space, pilot, target, rng)
+            return replace(state, plan=plan, scout=begin_scout(pilot, rng))
         # A long ladder has fine rungs, which the particles can follow with fewer sweeps on each.
         sweeps = round(patience * (2 if len(pilot.ladder.betas) < CLIMB_SWEEPS / 2 else 1))
         pace = Pace(max(1, sweeps), SAMPLE_SIZE_KEPT, PILOT_RUNS * self.mover.particles_per_run)
-        pace = pilots.SCOUTING if scouting else pace
+        pace = pilots.ROUGH if rough else pace
         return replace(
             state, pilot=pilots.advance_pilot(space, self.mover, pilot, pace, target, rng)
         )

@@ -11,6 +11,7 @@ from marglik.atoms.pilot import Ladder, Pilot
 from marglik.atoms.tally import Tally
 from marglik.engine.caveats import float_limit
 from marglik.engine.contract import Estimate
+from marglik.engine.judge import LIMIT_MARGIN
 from marglik.engine.weights import log_mean
 from marglik.priors.atom_space import AtomSpace
 from marglik.priors.atoms import MOST_ATOMS
@@ -74,10 +75,14 @@ def _count_limits(space: AtomSpace, probabilities: Floats) -> Iterator[Caveat]:
             yield caveats.count_at_limit(family.name, most, float(mass))
 
 
+def _outward(latent: Floats) -> Floats:
+    return latent + LIMIT_MARGIN * np.sign(latent)
+
+
 def _float_limits(space: AtomSpace, points: Floats, weights: Floats) -> Iterator[Caveat]:
     """Only the likelihood can hold mass this far into a prior's tail, so it is not flat there."""
     latent = points[:, : space.n_ordinary]
-    shares = weights @ (space.ordinary.beyond_limit(latent) & (np.abs(latent) > FAR_OUT))
+    shares = weights @ (space.ordinary.beyond_limit(_outward(latent)) & (np.abs(latent) > FAR_OUT))
     if shares.max(initial=0) > CLAMPED:
         yield float_limit(space.ordinary.describe_limit(int(shares.argmax())))
         return
@@ -87,7 +92,7 @@ def _float_limits(space: AtomSpace, points: Floats, weights: Floats) -> Iterator
             latent = family.atoms(points)[rows, slots, family.columns[name]]
             far = (np.abs(latent) > FAR_OUT).any(axis=1)
             if isinstance(prior, Prior) and far.any():
-                clamped = prior.beyond_limit(latent[far]).any(axis=1)
+                clamped = prior.beyond_limit(_outward(latent[far])).any(axis=1)
                 if weights[rows[far][clamped]].sum() > CLAMPED:
                     yield float_limit(f"{name!r} of {family.name!r} is far into its prior's tail")
                     return

@@ -115,13 +115,15 @@ def mean_of_runs(log_z: Floats) -> Figure:
     seen = np.std(runs * normalised(log_z), ddof=1) / np.sqrt(runs)
     scatter = min(_upper_scatter(log_z), 20.0)
     lognormal = np.sqrt(np.log1p(np.expm1(scatter**2) / runs)) if scatter > 0.5 else 0.0
-    return Figure(log_mean(log_z), float(max(seen, lognormal)))
+    # The log of a skewed mean also runs low, by about half its variance.
+    error = max(seen, lognormal)
+    return Figure(log_mean(log_z), float(np.hypot(error, error**2 / 2)))
 
 
 def _upper_scatter(log_z: Floats) -> float:
     """The standard deviation, unless runs that fell far short, and weigh nothing, inflate it."""
     reach = (log_z.max() - np.median(log_z)) / ndtri(1 - 0.6 / len(log_z))
-    return float(min(np.std(log_z, ddof=1), reach))
+    return float(min(np.std(log_z, ddof=1), 1.5 * reach))
 
 
 def _softened(log_z: Floats) -> Floats:

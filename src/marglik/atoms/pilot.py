@@ -43,7 +43,7 @@ class Pace:
 
 
 # Only to learn roughly where the noise level ends up.
-SCOUTING = Pace(1, 0.4, FEWEST_PARTICLES)
+ROUGH = Pace(1, 0.4, FEWEST_PARTICLES)
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,29 @@ class Strata:
         return points, log_relative, in_order
 
 
+@dataclass(frozen=True)
+class Blend:
+    """Two references in equal parts."""
+
+    first: Reference
+    second: Reference
+
+    def log_relative(self, space: AtomSpace, points: Floats) -> Floats:
+        first, second = (part.log_relative(space, points) for part in (self.first, self.second))
+        return np.logaddexp(first, second) - np.log(2)
+
+    def draw(
+        self, space: AtomSpace, n: int, rng: np.random.Generator
+    ) -> tuple[Floats, Floats, Bools]:
+        first, second = self.first.draw(space, n, rng), self.second.draw(space, n, rng)
+        rows = np.arange(n) + n * rng.integers(2, size=n)
+        points, lawful = (
+            space.joined([first[0], second[0]])[rows],
+            np.append(first[2], second[2])[rows],
+        )
+        return points, np.where(lawful, self.log_relative(space, points), 0), lawful
+
+
 def fit_strata(
     space: AtomSpace, points: Floats, held_out: Bools, rng: np.random.Generator
 ) -> Strata | None:
