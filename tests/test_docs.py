@@ -1,4 +1,4 @@
-"""Every Python block in the README and the docs runs, and every link leads to a file."""
+"""Every Python block in the README and the docs runs, and every link and flag exists."""
 
 import re
 import sys
@@ -6,6 +6,9 @@ import types
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
+
+from marglik.cli.main import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -44,4 +47,21 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 def test_links_lead_to_files(page):
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"))
     targets = re.findall(r"\]\((?!\w+:)([^)#\s]+)", prose)
+    targets += re.findall(r'<img src="([^"]+)"', prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    readme, *pages = PAGES
+    listed = re.findall(r"(?m)^\| \[.*?\]\(docs/(.*?)\)", readme.read_text(encoding="utf-8"))
+    assert sorted(listed) == sorted(page.name for page in pages)
+
+
+def test_the_commands_shown_have_those_flags():
+    commands = get_command(app).commands
+    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES).replace("\\\n", " ")
+    shown = re.findall(rf"marglik ({'|'.join(commands)})\b([^`\n]*)", text)
+    assert {name for name, _ in shown} == set(commands)
+    for name, rest in shown:
+        flags = {flag for each in commands[name].params for flag in each.opts + each.secondary_opts}
+        assert set(re.findall(r"--[\w-]+", rest)) <= flags | {"--help"}, f"marglik {name}{rest}"
