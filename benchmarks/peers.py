@@ -11,9 +11,10 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import chdir, redirect_stdout
 from dataclasses import replace
 from importlib import import_module, metadata
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -180,8 +181,9 @@ def measure(peer: str, name: str, seed: int, cap: float) -> dict[str, Any]:
         jax.monitoring.register_event_time_span_listener(
             lambda *a, **k: spans.append((starts.pop(), time.process_time()))
         )
-    for module in modules:
-        import_module(module)
+    with TemporaryDirectory() as folder, chdir(folder):  # Importing JAXNS makes a log file.
+        for module in modules:
+            import_module(module)
     problem = PROBLEMS[name]
     problem.load_data()
     spans.clear()
