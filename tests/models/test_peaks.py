@@ -28,8 +28,7 @@ def noise(seed=0, size=60):
 
 
 def likely(result):
-    found = [each for each in result.components("peaks") if each.probability > 0.5]
-    return sorted(found, key=lambda each: each.mean["centre"])
+    return [each for each in result.components("peaks") if each.probability > 0.5]
 
 
 def command(path, *flags):
@@ -69,8 +68,10 @@ def test_a_small_spectrum_against_runs_with_a_fixed_count():
 @pytest.mark.parametrize("shape", ["lorentzian", "voigt"])
 def test_a_line_is_measured_in_the_users_units(shape):
     x, y = 5e-7 + 1e-9 * X, 1e4 * (3 + 40 * lorentzian(X, 4, 1.2) + noise())
-    result = ml.evidence(ml.models.peaks(x[::-1], y[::-1], shape=shape, baseline=0), tol=0.3, rng=0)
-    line = max(likely(result), key=lambda each: each.mean["height"])
+    result = ml.evidence(
+        ml.models.peaks(x[::-1], y[::-1], shape=shape, baseline=0, count=1), tol=0.3, rng=0
+    )
+    (line,) = likely(result)
     for name, truth in {"centre": 5.04e-7, "width": 1.2e-9, "height": 4e5}.items():
         assert abs(line.mean[name] - truth) < 4 * line.sd[name] < truth
 

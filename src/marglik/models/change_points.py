@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Kind = Literal["events", "counts", "levels"]
 KINDS = ("events", "counts", "levels")
 FEWEST_POINTS = 3
-# Terms in the exact sum, about ten seconds' worth. A longer series is sampled.
+# Terms in the exact sum, about half a minute's worth. A longer series is sampled.
 MOST_EXACT_TERMS = 2e9
 # Whole numbers are taken as counts if neighbours differ by this multiple of the Poisson variance.
 POISSON_DISPERSION = (0.5, 1.6)

@@ -113,7 +113,7 @@ def peaks(
         flux_unit=height,
         flux_name="height",
         name=name,
-        notes=[_description(shape, baseline, poisson)],
+        notes=[_description(shape, height, baseline, poisson)],
         review=partial(_review, y, sd, poisson, smooth),
     )
     if smooth:
@@ -165,8 +165,11 @@ def _baseline(
     return prior, lambda p: p["baseline"] @ basis
 
 
-def _description(shape: str, baseline: int | None, poisson: bool) -> str:
-    text = f"The peaks are {shape.title()}, and a width is the full width at half maximum."
+def _description(shape: str, height: float, baseline: int | None, poisson: bool) -> str:
+    text = (
+        f"The peaks are {shape.title()}, and a width is the full width at half maximum. Heights "
+        f"have an exponential prior with mean {height:.4g}."
+    )
     if baseline is None:
         return text
     subject = "The log of the baseline" if poisson else "The baseline"
