@@ -9,12 +9,9 @@ SIMPLIFY = (
 MORE_BUDGET = "Raise max_calls or max_time."
 
 
-def cut_short(stage: str) -> Caveat:
-    return Caveat(
-        "cut_short",
-        f"The run ended at its {stage} stage, so log Z is only a rough guess.",
-        MORE_BUDGET,
-    )
+def cut_short() -> Caveat:
+    cause = "The run ended before it could measure, so log Z and its error are rough guesses."
+    return Caveat("cut_short", cause, MORE_BUDGET)
 
 
 def search_cut_short() -> Caveat:
@@ -30,6 +27,11 @@ def modes_unsettled(count: int) -> Caveat:
 def many_peaks(count: int) -> Caveat:
     cause = f"The likelihood has more than {count} peaks. The last searches found only minor ones."
     return Caveat("many_peaks", cause, 'Confirm with effort="thorough".', blocks_trust=False)
+
+
+def uneven_peaks() -> Caveat:
+    cause = "The modes differ greatly in width, and a narrower one than these could go unseen."
+    return Caveat("uneven_peaks", cause, 'Confirm with effort="thorough".', blocks_trust=False)
 
 
 def few_draws(effective: float) -> Caveat:

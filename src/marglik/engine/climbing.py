@@ -37,7 +37,7 @@ class Climbers:
         self.high = np.where(chart, ends[:2].max(axis=0), np.inf)
         self.unit = np.where(chart, np.abs(ends[3] - ends[2]) / 1.7, 1.0)
         self.converged, self.failures = np.zeros(len(y), bool), np.zeros(len(y), int)
-        self.nearly = np.zeros(len(y), bool)
+        self.nearly, self.ran_out = np.zeros(len(y), bool), False
         self.last_step, self.last_gradient = np.zeros_like(y), np.zeros_like(y)
 
     def height_at(self, y: Floats) -> Floats:
@@ -57,7 +57,8 @@ class Climbers:
             rows = np.flatnonzero(active & np.isfinite(self.heights))
             newton = self.nearly[rows] | (iteration % period == min(2, period - 1))
             cost = len(rows) * (2 * ndim + len(LINE_STEPS)) + newton.sum() * ndim * (ndim - 1) // 2
-            if not len(rows) or self.target.n_calls + cost > limit:
+            self.ran_out = self.target.n_calls + cost > limit
+            if not len(rows) or self.ran_out:
                 break
             self._line_search(rows, self._renew_bases(rows, newton))
         return arrived

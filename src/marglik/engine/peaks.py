@@ -111,6 +111,8 @@ def climb(
         # A lone climber is cheap, and the others will borrow the shape that it learns.
         iterations = (30 + 2 * min(ndim, 25)) // (1 if len(y) == 1 else 2 * len(charts)) + 6
         arrived = climbers.run(iterations, arrival, limit - target.n_calls)
+        if climbers.ran_out and len(known):
+            arrived |= ~climbers.converged & (climbers.heights < known.log_p.max())
         ended = np.flatnonzero(~arrived & (climbers.converged | (chart is charts[-1])))
         found += _as_peaks(climbers, _distinct(climbers, ended, arrival), limit)
         going = ~arrived & ~climbers.converged

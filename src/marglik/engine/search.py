@@ -6,6 +6,7 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats
 from marglik.engine import caveats, tempering
+from marglik.engine.charts import bounded_chart
 from marglik.engine.cloud import Cloud
 from marglik.engine.contract import BudgetSpent
 from marglik.engine.peaks import Explored, Peaks, climb, has_pedestal, part_way_up
@@ -29,6 +30,8 @@ TRAIL_PER_STEP = 300
 LONGEST_TRAIL = 5000
 NEGLIGIBLE_MASS = 2e-3
 RUGGED_ROUNDS = 2
+MOST_SWEEP_DOUBLINGS = 4
+LARGEST_SWEEP = 1_000_000
 CHEAP_CLIMB_DIMENSIONS = 5
 
 
@@ -154,7 +157,8 @@ def scout_round(run: Context, state: State) -> State:
         if peaks.tower_over(walkers) and target.calls_left > 20 * space.ndim**2:
             peaks += part_way_up(space, target, peaks, starts[:1])
     seen = state.trail
-    size = min(sizes.sweep * 2 ** min(rounds, 3), target.calls_left // 4)
+    doublings = min(rounds + 2 * _are_uneven(space, peaks), MOST_SWEEP_DOUBLINGS)
+    size = min(sizes.sweep * 2**doublings, LARGEST_SWEEP, target.calls_left // 5)
     if len(peaks) and size:
         seen = sweep(space, target, peaks, walkers, size, climbs, run.rng) + seen
     before = peaks
@@ -172,13 +176,29 @@ def scout_round(run: Context, state: State) -> State:
         return _begin_tempering(run, replace(state, scouting_rounds=0))
     # Where most climbs end at peaks not seen before, one dry round proves little.
     rugged = found.converged.sum() > max(2, climbs / 3)
-    if dry < sizes.dry_rounds + RUGGED_ROUNDS * rugged and rounds + 1 < sizes.scouting_rounds:
+    uneven = _are_uneven(space, peaks)
+    if (
+        dry < sizes.dry_rounds + RUGGED_ROUNDS * (rugged or uneven)
+        and rounds + 1 < sizes.scouting_rounds
+    ):
         return state
     if gained > max(run.tol, NEGLIGIBLE_MASS):
         state = replace(state, caveats=(*state.caveats, caveats.modes_unsettled(len(peaks))))
     elif rugged:
         state = replace(state, caveats=(*state.caveats, caveats.many_peaks(len(peaks))))
+    elif uneven and not sizes.always_temper:
+        state = replace(state, caveats=(*state.caveats, caveats.uneven_peaks()))
     return _hand_over(run, state)
+
+
+def _are_uneven(space: Space, peaks: Peaks) -> bool:
+    """Do the modes that matter differ much in width? Then a still narrower one may lie unseen."""
+    modes = peaks[peaks.converged & (peaks.log_masses > peaks.log_z - 5)]
+    if len(modes) < 2:
+        return False
+    return bool(
+        np.ptp(modes.in_chart(space, bounded_chart(space)).log_volumes) > 1 + space.ndim / 3
+    )
 
 
 def _explored(space: Space, state: State) -> Explored | None:

@@ -1,0 +1,90 @@
+"""The best answer that a state supports, whether or not the run finished."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from marglik.engine import caveats, judge
+from marglik.engine.cloud import Cloud
+from marglik.engine.state import State
+from marglik.engine.tally import Tally
+from marglik.verdict import Caveat
+
+FEWEST_GUIDING_DRAWS = 10  # effective; with fewer, weights say nothing of their own error
+
+
+@dataclass(frozen=True)
+class Answer:
+    log_z: float
+    error: float
+    posterior: Cloud
+    doubts: tuple[Caveat, ...] = ()
+
+
+@np.errstate(all="ignore")
+def answer_of(state: State) -> Answer:
+    enough = min(judge.FEWEST_EFFECTIVE_DRAWS, state.pilot.effective_size)
+    if state.audit is not None and state.measure.effective_size >= enough > 0:
+        answer = _measured(state, state.audit)
+    else:
+        answer = replace(_best_guess(state), doubts=(caveats.cut_short(),))
+    searched = state.stage not in ("survey", "climb", "temper", "scout")
+    if not searched or caveats.search_cut_short() in state.caveats:
+        return replace(answer, error=max(answer.error, _unsearched_error(state)))
+    return answer
+
+
+def _measured(state: State, audit: judge.Audit) -> Answer:
+    tally, survey = state.measure, state.survey
+    error, doubts = judge.verdict(tally, audit)
+    if gap := judge.annealing_excess(state.tempering, tally.log_z, error):
+        error, doubts = max(error, gap), [*doubts, caveats.annealing_disagrees(gap)]
+    log_l = np.concatenate([survey.kept.log_l, tally.kept.log_l])
+    if survey.n_allowed == survey.n > 0 and np.ptp(log_l) == 0:
+        # A flat likelihood is its own average, but for a patch too small to have been hit.
+        return Answer(float(log_l[0]), min(error, 1 / survey.n), tally.kept, tuple(doubts))
+    return Answer(tally.log_z, error, tally.kept, tuple(doubts))
+
+
+def _best_guess(state: State) -> Answer:
+    """For a run that ended before it measured: the sharpest of its rough estimates.
+
+    Each can fall far short of the truth but hardly above it, so the error spans up to the highest.
+    """
+    guesses = [
+        _from_tally(tally, state) for tally in (state.survey, state.pilot) if tally.n_allowed
+    ]
+    if not guesses:
+        return Answer(np.nan, np.inf, state.walkers)
+    peaks, tempering = state.peaks, state.tempering
+    if len(peaks):
+        error = 1 + peaks.z.shape[1] / 2 if peaks.converged[0] else _height_to_go(state)
+        guesses.append(replace(guesses[-1], log_z=peaks.log_z, error=error))
+    if tempering is not None and tempering.beta > 0:
+        particles, rest = tempering.particles, 1 - tempering.beta
+        log_z = tempering.log_z + rest * particles.log_l.max()
+        error = 1 + 3 * np.sqrt(tempering.variance) + rest * np.ptp(particles.log_l)
+        guesses.append(Answer(log_z, error, particles.weighted(rest * particles.log_l)))
+    best = min(guesses, key=lambda guess: (guess.error, -guess.log_z))
+    shortfall = max(guess.log_z - min(guess.error, 1.0) for guess in guesses) - best.log_z
+    return replace(best, error=float(max(best.error, shortfall)))
+
+
+def _from_tally(tally: Tally, state: State) -> Answer:
+    error = judge.rough_error(tally)
+    if tally.effective_size < FEWEST_GUIDING_DRAWS and not state.peaks.converged.any():
+        error = max(error, _height_to_go(state))
+    return Answer(tally.log_z, error, tally.kept)
+
+
+def _height_to_go(state: State) -> float:
+    """An unseen peak may stand as far above the survey's best point as that does above its median."""
+    log_l = state.survey.kept.log_l
+    return float(1 + log_l.max() - np.median(log_l)) if len(log_l) > 1 else np.inf
+
+
+def _unsearched_error(state: State) -> float:
+    """A rough allowance for modes that an unfinished search would have found."""
+    if state.survey.effective_size >= judge.FEWEST_EFFECTIVE_DRAWS:
+        return state.survey.error
+    return 1.5 + state.walkers.z.shape[1] / 5
