@@ -112,6 +112,15 @@ def test_every_rotation_of_the_loadings_is_one_point():
     assert model.space.to_latent(values, np.random.default_rng(0)) == pytest.approx(latent)
 
 
+def test_a_factor_left_out_of_the_fit_is_anchored_too():
+    groups = np.kron(np.eye(3), np.full((4, 1), 0.8))
+    covariance = groups @ groups.T + 0.36 * np.eye(12)
+    model = factor_analysis(covariance=covariance, factors=2, n=400, divisor="n", mean="known")
+    modes = np.array([groups[:, pair] for pair in ([0, 1], [0, 2], [1, 2])])
+    latent = model.space.to_latent({"loadings": modes, "noise": np.ones((3, 12))}, None)
+    assert np.abs(latent).max() < 3  # A diagonal at zero would be infinitely far out.
+
+
 def test_a_covariance_matrix_is_as_good_as_the_rows():
     rows = table()
     sums = rows.T @ rows
@@ -182,6 +191,7 @@ IMPOSSIBLE = np.array([[1, 0.9, -0.9], [0.9, 1, 0.9], [-0.9, 0.9, 1]])
         ({"loading_sd": 0}, "above 0"),
         ({"factor_variance": -1}, "above 0"),
         ({"mean": [0, 0]}, "each of the 5 variables"),
+        ({"data": table().cov()}, "like a covariance matrix"),
         ({"n": 40}, "describe a covariance"),
         ({**MATRIX, "n": None}, "needs n"),
         ({**MATRIX, "divisor": None}, "which divisor"),

@@ -173,16 +173,13 @@ def _loadings_prior(
     for j, column in enumerate(pattern.T):
         if not np.nan_to_num(column).any():
             alike[tuple(np.flatnonzero(np.isnan(column))), variances[j]].append(j)
-    guess, noise = rough_fit(moments.correlation, pattern != 0)
+    fit = rough_fit(moments.correlation, pattern != 0)
     triangles = []
     for (rows, _), factors in alike.items():
         if len(factors) > len(rows):
             numbers = ", ".join(str(j + 1) for j in factors)
             raise InputError(f"Factors {numbers} outnumber the variables that they all load on.")
-        relative_sd = sd / moments.spread[:, None]
-        triangles.append(
-            Triangle.fitted(np.array(rows), np.array(factors), guess, noise, relative_sd)
-        )
+        triangles.append(Triangle.fitted(np.array(rows), np.array(factors), moments, fit, sd))
     return Loadings(pattern, sd, triangles)
 
 

@@ -9,6 +9,8 @@ EM_STEPS = 40
 LEAST_UNIQUENESS = 0.01
 LEAST_STRENGTH = 0.05
 VARIMAX_STEPS = 100
+MOST_RIVALS = 6
+LEAN = (0.4, 1.0)
 
 
 def rough_fit(correlation: Floats, nonzero: Bools) -> tuple[Floats, Floats]:
@@ -33,10 +35,24 @@ def rough_fit(correlation: Floats, nonzero: Bools) -> tuple[Floats, Floats]:
     return loadings, noise
 
 
-def best_measured_axes(loadings: Floats, noise: Floats) -> Floats:
-    """Combinations of the variables that measure these factors best, the strongest first."""
+def anchor_axes(loadings: Floats, noise: Floats, rivals: Floats) -> Floats:
+    """Combinations of the variables that measure these factors well, the strongest first.
+
+    In another mode a rival may take a factor's place. Axes at right angles to it would leave that
+    mode free to rotate, so each leans towards every rival by an arbitrary amount.
+    """
     whitener = 1 / np.sqrt(noise)[:, None]
-    return whitener * np.linalg.svd(whitener * loadings, full_matrices=False).U
+    best = np.linalg.svd(whitener * loadings, full_matrices=False).U
+    rng, shape = np.random.default_rng(0), (rivals.shape[1], best.shape[1])
+    lean = rng.uniform(*LEAN, shape) * rng.choice([-1, 1], shape)
+    return whitener * (best + rivals @ lean)
+
+
+def rival_factors(residual: Floats, noise: Floats, n: int) -> Floats:
+    """The whitened directions of real factors that a fit left in its `residual` correlations."""
+    strengths, vectors = np.linalg.eigh(residual / np.sqrt(np.outer(noise, noise)))
+    chance = (1 + np.sqrt(len(noise) / n)) ** 2  # The edge of the Marchenko-Pastur law.
+    return vectors[:, strengths > chance][:, -MOST_RIVALS:]
 
 
 def varimax(loadings: Floats) -> Floats:

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from marglik.arrays import Bools, Floats, Ints
-from marglik.models.factor_axes import best_measured_axes, varimax
+from marglik.models.factor_axes import anchor_axes, rival_factors, varimax
+from marglik.models.factor_moments import Moments
 from marglik.priors import Chi
 from marglik.priors.base import Prior, show
 
@@ -30,11 +31,14 @@ class Triangle:
 
     @classmethod
     def fitted(
-        cls, rows: Ints, factors: Ints, guess: Floats, noise: Floats, sd: Floats
+        cls, rows: Ints, factors: Ints, moments: Moments, fit: tuple[Floats, Floats], sd: Floats
     ) -> "Triangle":
-        """From a rough fit (`guess`, `noise`) and the prior's sds, all in standardised units."""
-        block, width = guess[np.ix_(rows, factors)], sd[rows, factors[0], None]
-        basis = np.linalg.qr(best_measured_axes(block, noise[rows]) * width, mode="complete").Q
+        """From a rough fit's standardised loadings and uniquenesses, and the prior's sds."""
+        guess, noise = fit[0][rows], fit[1][rows]
+        residual = moments.correlation[np.ix_(rows, rows)] - guess @ guess.T
+        block, width = guess[:, factors], (sd[:, factors[0]] / moments.spread)[rows, None]
+        axes = anchor_axes(block, noise, rival_factors(residual, noise, moments.n))
+        basis = np.linalg.qr(axes * width, mode="complete").Q
         anchored = width * (basis @ _lower_form(basis.T @ (block / width)))
         return cls(rows, factors, basis, varimax(anchored))
 
