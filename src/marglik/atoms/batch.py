@@ -5,6 +5,7 @@ among its own particles. Its schedule and tuning are fixed, so its Z is unbiased
 """
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import expit
@@ -19,6 +20,8 @@ from marglik.priors.atom_space import AtomSpace
 
 # A run resamples when its effective size falls below this share of its particles.
 RESAMPLE_BELOW = 0.6
+# Draws from the reference after each sweep. One costs a single call, and can go anywhere.
+LEAPS = 4
 
 
 @dataclass(frozen=True)
@@ -83,13 +86,15 @@ def advance_batch(
     if batch.sweeps_done < batch.climb_sweeps(plan):
         return anneal(mover, plan, batch, target, rng)
     swept = mover(Sweep(batch.points, batch.log_l, 1.0, 1.0, plan.posterior), target, rng)
-    points, log_l, sides = _leap(space, plan, swept.points, swept.log_l, target, rng)
+    points, log_l, sides = _leaps(space, plan, swept.points, swept.log_l, target, rng)
     schedule, tally = batch.schedule, batch.tally
     if batch.sweeps_left(plan) <= schedule.recorded:
         tally = tally or Tally.empty(space, batch.log_z, len(points) * schedule.recorded)
         centred = log_l - plan.ladder.mean_log_l[-1]
         features = np.column_stack([centred, space.counts(points).sum(axis=1), *sides])
         tally = tally.added(space, points, log_l, features, rng)
+    visits = len(points) // len(batch.points)
+    points, log_l = points[visits - 1 :: visits].copy(), log_l[visits - 1 :: visits].copy()
     return Batch(schedule, points, log_l, batch.log_weights, batch.sweeps_done + 1, tally)
 
 
@@ -131,7 +136,7 @@ def _resampled(batch: Batch, below: float, rng: np.random.Generator) -> Batch:
     )
 
 
-def _leap(
+def _leaps(
     space: AtomSpace,
     plan: Plan,
     points: Floats,
@@ -139,14 +144,21 @@ def _leap(
     target: Target,
     rng: np.random.Generator,
 ) -> tuple[Floats, Floats, Floats]:
-    """Offer each particle an independent draw from the reference; also the bridge's two sides."""
+    """Offer each particle a few independent draws from the reference, one after another.
+
+    Gives the rows that each particle visits, its last one last, and the two sides of the bridge.
+    """
+    n = len(points)
     if plan.reference is None:
-        return points, log_l, np.zeros((2, len(points)))
+        return points, log_l, np.zeros((2, n))
     drawn, drawn_log_l, drawn_weights = weighted_draws(
-        space, plan.reference, len(points), target, rng
+        space, plan.reference, LEAPS * n, target, rng
     )
-    own_weights = log_l - plan.reference.log_relative(space, points)
-    sides = expit([plan.log_pivot - own_weights, drawn_weights - plan.log_pivot])
-    accepted = drawn_weights - own_weights > -rng.standard_exponential(len(points))
-    rows = np.arange(len(points)) + len(points) * accepted
-    return space.joined([points, drawn])[rows], np.where(accepted, drawn_log_l, log_l), sides
+    weights = np.append(log_l - plan.reference.log_relative(space, points), drawn_weights)
+    visited = np.arange((LEAPS + 1) * n).reshape(-1, n)
+    for before, offered in pairwise(visited):
+        refused = weights[offered] - weights[before] < -rng.standard_exponential(n)
+        offered[refused] = before[refused]
+    rows = visited[1:].T.ravel()
+    sides = expit([plan.log_pivot - weights[rows], drawn_weights - plan.log_pivot])
+    return space.joined([points, drawn])[rows], np.append(log_l, drawn_log_l)[rows], sides
