@@ -109,3 +109,13 @@ def test_exports_keep_names_as_text(tmp_path):
     pieces = [piece for token in tokens for piece in token.children or ()]
     assert {piece.type for piece in pieces} == {"text"}
     assert {name.strip() for name in HOSTILE} <= {piece.content for piece in pieces}
+
+
+@pytest.mark.parametrize(("columns", "has_fit"), [(120, True), (80, False), (60, False)])
+def test_the_summary_fits_the_terminal(monkeypatch, columns, has_fit):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    values = {"damped and drifting": -101.5, "steady": -117.6}
+    table = ml.compare([ml.Result(name=k, log_z=v, log_z_error=0.004) for k, v in values.items()])
+    lines = table.summary().splitlines()
+    assert max(map(len, lines)) <= columns
+    assert ("penalty" in lines[0], "trusted" in lines[0], len(table)) == (has_fit, True, 2)

@@ -228,3 +228,69 @@ def test_results_without_priors_or_draws_say_why():
         cube.with_prior({"x": ml.Normal(0, 1)})
     with pytest.raises(ml.InputError, match="no posterior draws"):
         made.cut_short().with_prior({"mu": ml.Normal(0, 1)})
+
+
+@pytest.mark.parametrize(
+    "effect",
+    [
+        lambda p: ml.Normal(p["mean"], 1, shape=2),
+        lambda p: stats.norm(p["mean"] * np.ones(2), 1),
+        lambda p: ml.Normal(float(p["mean"]), 1, shape=2),
+    ],
+)
+def test_a_dependent_prior_can_be_replaced_after_loading(effect, tmp_path):
+    model = ml.Model(
+        {"mean": ml.Normal(0, 1), "effect": effect},
+        lambda p: stats.norm.logpdf([1, 2], p["effect"]).sum(axis=-1),
+        vectorized=True,
+    )
+    live, path = sampled(model, 0.5, n=3000), tmp_path / "run.mlk"
+    live.save(path)
+    ml.load(path).save(path)
+    loaded, new = ml.load(path), {"effect": lambda p: ml.Normal(p["mean"], 1.2, shape=2)}
+    assert_agrees(loaded.with_prior(new), hierarchy_log_z(1, 1.2) - np.log(2))
+    assert loaded.with_prior(new).warnings == live.with_prior(new).warnings
+
+
+def test_a_loaded_dependent_prior_still_knows_its_edge(tmp_path):
+    prior = {"top": ml.Uniform(1, 2), "x": lambda p: ml.Uniform(0, p["top"])}
+    model = ml.Model(prior, lambda p: -0.5 * (p["x"] / 0.3) ** 2, vectorized=True)
+    sampled(model).save(tmp_path / "run.mlk")
+    wider = {"x": lambda p: ml.Uniform(-1, p["top"])}
+    assert "prior_past_edge" in codes(declined(ml.load(tmp_path / "run.mlk"), wider))
+
+
+def test_a_function_that_has_changed_since_the_run_is_not_saved(tmp_path):
+    sd = [1.0]
+    prior = {"mean": ml.Normal(0, 1), "x": lambda p: ml.Normal(p["mean"], sd[0])}
+    result = sampled(ml.Model(prior, lambda p: -(p["x"] ** 2), vectorized=True))
+    sd[0] = 9.0
+    result.save(tmp_path / "run.mlk")
+    changed = declined(ml.load(tmp_path / "run.mlk"), {"x": ml.Normal(0, 1)})
+    assert "prior_not_saved" in codes(changed)
+
+
+def test_a_prior_that_leaves_the_draws_in_its_tail_is_declined():
+    """Under N(0, 1) the floor holds more than the peak, which the weights cannot show."""
+
+    def log_likelihood(p):
+        return np.logaddexp(stats.norm.logpdf(p["x"], 5, 0.1), -13)
+
+    result = sampled(ml.Model({"x": ml.Normal(0, 10)}, log_likelihood, vectorized=True), 0.5, 0.01)
+    assert "prior_too_far" in codes(declined(result, {"x": ml.Normal(0, 1)}))
+    assert codes(result.with_prior({"x": ml.Normal(0, 1.3)})) == {"assumes_no_new_mode"}
+    assert codes(result.with_prior({"x": ml.Normal(0, 3)})) == set()
+
+
+@pytest.mark.parametrize(
+    ("new", "exact"),
+    [(ml.Uniform(0, 1e7), -np.log(1e7)), (ml.LogUniform(1e-30, 10), np.log(1.0103 / np.log(1e31)))],
+)
+def test_a_vague_prior_does_not_leave_the_draws_behind(new, exact):
+    result = sampled(gaussian(ml.Uniform(0, 10)), -1.28, 0.06, n=4000)
+    assert_agrees(result.with_prior({"mu": new}), exact)
+
+
+def test_no_change_gives_the_same_result():
+    result = gaussian_result()
+    assert result.with_prior({}) is result

@@ -1,6 +1,8 @@
 """Paragraphs and tables, laid out for a terminal or a notebook."""
 
 import html
+import shutil
+import sys
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -8,16 +10,21 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len
 
-LINE_WIDTH = 88
+WIDEST_PARAGRAPH = 80
+GAP = "  "
 
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of text. The columns numbered in `left` hold words; the rest hold numbers."""
+    """Rows of text. The columns numbered in `left` hold words; the rest hold numbers.
+
+    `spare` names groups of columns to leave out, in turn, while a terminal is too narrow.
+    """
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     left: tuple[int, ...] = (0,)
+    spare: tuple[tuple[str, ...], ...] = ()
 
     @property
     def right_aligned(self) -> list[bool]:
@@ -50,23 +57,33 @@ def as_html(blocks: Iterable[Block]) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
+def _terminal_width() -> int:
+    """A file or a pipe has no limit."""
+    return shutil.get_terminal_size(fallback=(sys.maxsize, 1)).columns
+
+
 def _paragraph_text(paragraph: str) -> str:
     # A value and its error stay on one line.
     glued = printable(paragraph).replace(" ± ", "\0±\0")
-    lines = textwrap.fill(glued, LINE_WIDTH, break_long_words=False, break_on_hyphens=False)
+    width = min(_terminal_width(), WIDEST_PARAGRAPH)
+    lines = textwrap.fill(glued, width, break_long_words=False, break_on_hyphens=False)
     return lines.replace("\0", " ")
 
 
 def _table_text(table: Table) -> str:
     rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    lines = []
+    shown = list(range(len(widths)))
+    for names in table.spare:
+        if sum(widths[at] + len(GAP) for at in shown) - len(GAP) > _terminal_width():
+            shown = [at for at in shown if table.header[at] not in names]
+    lines, right = [], table.right_aligned
     for row in rows:
         cells = []
-        for cell, width, right in zip(row, widths, table.right_aligned, strict=True):
-            padding = " " * (width - cell_len(cell))
-            cells.append(padding + cell if right else cell + padding)
-        lines.append("  ".join(cells).rstrip())
+        for at in shown:
+            padding = " " * (widths[at] - cell_len(row[at]))
+            cells.append(padding + row[at] if right[at] else row[at] + padding)
+        lines.append(GAP.join(cells).rstrip())
     return "\n".join(lines)
 
 

@@ -188,6 +188,9 @@ class Comparison:
     def __iter__(self) -> Iterator[str]:
         return iter(self._results)
 
+    def __len__(self) -> int:
+        return len(self._results)
+
     def __repr__(self) -> str:
         return self.summary()
 

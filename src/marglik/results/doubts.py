@@ -56,7 +56,7 @@ def constraint_too_tight(allowed: int, tried: int) -> Caveat:
 
 def assumes_no_new_mode(name: str) -> Caveat:
     cause = (
-        f"The new prior of {name!r} reaches further than the old. This answer assumes that the "
-        "likelihood has no new mode out there."
+        f"The new prior of {name!r} gives more weight to places that the draws do not reach. This "
+        "answer assumes that the likelihood has no new mode out there."
     )
     return Caveat("assumes_no_new_mode", cause, "If it might, make a new run.", blocks_trust=False)

@@ -13,6 +13,24 @@ from marglik.results.plain import plain
 
 
 @dataclass(frozen=True, eq=False)
+class PriorAtDraws:
+    """What is saved of a dependent prior: its family, and its arguments at each stored draw."""
+
+    spec: Any
+    parameters: tuple[np.ndarray, ...]
+
+    @cached_property
+    def typical(self) -> Any:
+        return from_spec(self.spec)
+
+    @property
+    def prior(self) -> Any:
+        prior = self.typical.with_parameters(self.parameters, self.typical.shape)
+        prior.is_batched = True
+        return prior
+
+
+@dataclass(frozen=True, eq=False)
 class PriorRecord:
     """A prior entry, or a constraint, in words and, where it can be, as data.
 
@@ -22,6 +40,7 @@ class PriorRecord:
     description: str
     spec: Any = None
     source: Any = None
+    at_draws: PriorAtDraws | None = None
 
     @classmethod
     def of(cls, name: str, entry: Any) -> "PriorRecord":
@@ -55,4 +74,4 @@ class PriorRecord:
         return atoms
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PriorRecord, (self.description, self.spec)
+        return PriorRecord, (self.description, self.spec, None, self.at_draws)

@@ -81,6 +81,28 @@ def log_unseen_share(
     return float(log_sum(np.array(unseen)))
 
 
+def log_left_behind_share(old: RowPrior, new: RowPrior, weights: Floats, n_draws: float) -> float:
+    """The evidence that may lie unseen in the new prior's bulk, relative to the rest.
+
+    A prior that leaves the draws in its tail favours its own bulk over them. A floor or a faint
+    mode there, worth less than one of `n_draws` before, can then matter, whatever the weights.
+    """
+    shares = weights[new.owners]
+    if not shares.any():
+        return -np.inf
+
+    def mean(columns: Floats) -> Floats:
+        return np.average(np.where(np.isfinite(columns), columns, 0.0), axis=0, weights=shares)
+
+    # Both are asked for: a flat prior has far latents at its edges, and a log-uniform one a steep
+    # density throughout.
+    by_mass = mean(np.square(new.latent) - np.square(old.latent)) / 2
+    if by_mass.max() < np.log(MOST_UNSEEN_SHARE * n_draws):
+        return -np.inf
+    by_density = mean(new.density_drops) - np.maximum(mean(old.density_drops), 0)
+    return float(np.minimum(by_mass, by_density).max() - np.log(n_draws))
+
+
 def approaches_count_limit(old: Atoms, new: Atoms, counts: Ints, weights: Floats) -> bool:
     """Whether many draws are one atom away from a count that only the new prior allows."""
     near = np.zeros(len(counts), dtype=bool)

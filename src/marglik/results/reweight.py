@@ -37,12 +37,14 @@ def with_prior(result: Result, priors: Mapping[str, Any]) -> Result:
     """Always works from the original run, so that a chain of changes equals their union."""
     origin = result.origin or result
     changes = _changes(result, priors)
+    if not changes:
+        return result
     drawn = origin.posterior
     log_priors, log_ratio = dict(drawn.log_priors), np.zeros(len(drawn))
     weights, before, after = drawn.weights, {}, {}
     for name, record in changes.items():
         after[name] = row_priors(name, record.prior, drawn.values, weights)
-        if (old_entry := origin.priors[name].prior) is not None:
+        if (old_entry := _old_entry(origin, name)) is not None:
             before[name] = row_priors(name, old_entry, drawn.values, weights)
             _require_same_kind(before[name], after[name])
         log_priors[name] = log_density(record.prior, drawn.values[name], after[name])
@@ -120,6 +122,11 @@ def _changes(result: Result, priors: Mapping[str, Any]) -> dict[str, PriorRecord
     return changes
 
 
+def _old_entry(origin: Result, name: str) -> Any:
+    record = origin.priors[name]
+    return record.at_draws if record.prior is None else record.prior
+
+
 def _judge_weights(
     drawn: Posterior, log_weights: Floats, changes: Mapping[str, Any]
 ) -> tuple[float, list[Caveat]]:
@@ -152,11 +159,18 @@ def _judge_reach(
     log_weights: Floats,
 ) -> tuple[float, list[Caveat]]:
     """The nats of evidence that may lie beyond the draws, and any verdict against the change."""
-    drawn, old_entry = origin.posterior, origin.priors[name].prior
+    drawn, old_entry = origin.posterior, _old_entry(origin, name)
     if old_entry is None:
         return 0.0, [doubts.prior_not_saved(name)]
     weights, past_edge, wider, log_unseen = np.exp(log_weights), False, False, -np.inf
+    n_draws, log_left_behind = (
+        max(effective_size(drawn.log_weights), FEWEST_EFFECTIVE_DRAWS),
+        -np.inf,
+    )
     for old, new in pairs:
+        log_left_behind = max(
+            log_left_behind, reach.log_left_behind_share(old, new, weights, n_draws)
+        )
         past_edge |= reach.approaches_old_edge(old, new, weights)
         if reach.reaches_further(old, new):
             wider = True
@@ -172,7 +186,12 @@ def _judge_reach(
             log_unseen, reach.log_unseen_counts(old_entry, entry, counts, drawn.log_weights)
         )
     unseen = float(np.logaddexp(0, log_unseen))
-    caveats = [doubts.assumes_no_new_mode(name)] if wider else []
+    caveats = []
+    if wider or log_left_behind > np.log(reach.MOST_UNSEEN_SHARE):
+        caveats.append(doubts.assumes_no_new_mode(name))
+    if log_left_behind > 0:
+        detail = "they lie far out in its tail, and its bulk was never measured"
+        caveats.insert(0, doubts.prior_too_far([name], detail))
     if past_edge:
         return unseen, [doubts.prior_past_edge(name), *caveats]
     if unseen > reach.MOST_UNSEEN_SHARE:

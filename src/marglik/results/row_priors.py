@@ -16,7 +16,9 @@ from marglik.priors.dependent import Dependent, Part
 from marglik.priors.family import Family
 from marglik.priors.joint import PROBE_POINTS, is_dependent, named_prior
 from marglik.priors.rows import take_rows
+from marglik.priors.spec import to_spec
 from marglik.results.posterior import Posterior
+from marglik.results.prior_record import PriorAtDraws
 
 
 class RowPrior:
@@ -34,7 +36,9 @@ class RowPrior:
         self.label, self.values, self.owners = label, values, owners
         self._parts: list[Part]
         self._undefined = None
-        if is_dependent(entry):
+        if isinstance(entry, PriorAtDraws):
+            self.typical, self._parts = entry.typical, [(slice(None), entry.prior)]
+        elif is_dependent(entry):
             with np.errstate(all="ignore"):
                 dependent = Dependent(label, entry, take_rows(parents, typical), len(typical))
                 # Stray draws of no weight may lie where the user's function is undefined.
@@ -65,19 +69,46 @@ class RowPrior:
         rng = np.random.default_rng(0)
         return self._each(lambda prior, x: prior.to_latent(x, rng), self.values)
 
-    @property
+    @cached_property
     def column_log_densities(self) -> Floats:
         """Each latent's part of the log density. A multivariate prior's is shared out equally."""
+        return self._column_log_densities(self.values)
 
+    @property
+    def density_drops(self) -> Floats:
+        """How far each of those parts lies below its value at the prior's centre."""
+        with np.errstate(all="ignore"):
+            centre = self.from_latent(np.zeros((len(self.values), self.typical.n_latent)))
+            return self._column_log_densities(centre) - self.column_log_densities
+
+    def _column_log_densities(self, values: Any) -> Floats:
         def parts(prior: Prior, x: np.ndarray) -> Floats:
             if isinstance(prior, Family):
                 return prior.log_pdf(x.astype(float)).reshape(len(x), -1)
             return np.repeat(prior.log_density(x)[:, None] / prior.n_latent, prior.n_latent, axis=1)
 
         with np.errstate(all="ignore"):
-            return self._each(parts, self.values)
+            return self._each(parts, values)
 
-    def _each(self, function: Callable[[Prior, Any], Any], batch: Any) -> Any:
+    def as_data(self) -> PriorAtDraws | None:
+        """None unless every row's prior is of one family that can be saved."""
+        key, spec = getattr(self.typical, "fusion_key", None), to_spec(self.typical)
+        priors: list[Any] = [prior for _, prior in self._parts]
+        if (
+            key is None
+            or spec is None
+            or any(getattr(p, "fusion_key", None) != key for p in priors)
+        ):
+            return None
+        if len(priors) == 1:
+            return PriorAtDraws(spec, priors[0].parameters)
+        parameters = [
+            self._each(lambda p, x, at=at: np.broadcast_to(p.parameters[at], x.shape), self.values)
+            for at in range(len(priors[0].parameters))
+        ]
+        return PriorAtDraws(spec, tuple(parameters))
+
+    def _each(self, function: Callable[..., Any], batch: Any) -> Any:
         if len(self._parts) == 1:
             return function(self._parts[0][1], batch)
         pieces = np.concatenate([function(prior, batch[rows]) for rows, prior in self._parts])
@@ -118,6 +149,21 @@ def log_density(entry: Any, own: Any, priors: list[RowPrior]) -> Floats:
 def log_count_prior(atoms: Atoms, counts: Ints) -> Floats:
     table = np.append(atoms.log_count_prior, -np.inf)
     return table[np.minimum(counts, len(table) - 1)]
+
+
+def prior_at_draws(name: str, entry: Any, posterior: Posterior) -> PriorAtDraws | None:
+    """A dependent prior as numbers, provided that they give back the stored log densities."""
+    if not is_dependent(entry) or name not in posterior.log_priors:
+        return None
+    values, weights = posterior.values, posterior.weights
+    try:
+        data = row_priors(name, entry, values, weights)[0].as_data()
+    except PriorError:
+        return None
+    if data is None:
+        return None
+    densities = row_priors(name, data, values, weights)[0].log_density(values[name])
+    return data if np.allclose(densities, posterior.log_priors[name]) else None
 
 
 def takes_batches(name: str, function: Any, posterior: Posterior) -> bool:

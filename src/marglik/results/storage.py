@@ -13,8 +13,9 @@ from marglik.results.archive import PathLike, damaged, read_archive, write_archi
 from marglik.results.comparison import Comparison
 from marglik.results.plain import plain
 from marglik.results.posterior import Posterior
-from marglik.results.prior_record import PriorRecord
+from marglik.results.prior_record import PriorAtDraws, PriorRecord
 from marglik.results.result import Result
+from marglik.results.row_priors import prior_at_draws
 from marglik.verdict import Caveat
 
 KIND = "results"
@@ -58,10 +59,7 @@ def _pack_result(result: Result, arrays: dict[str, np.ndarray]) -> dict[str, Any
         "constrained": result.constraint is not None,
         "origin": result.origin and _pack_result(result.origin, arrays),
         "changed": list(result.changed),
-        "priors": {
-            name: {"description": record.description, "spec": record.spec}
-            for name, record in result.priors.items()
-        },
+        "priors": {name: _pack_prior(result, name, arrays) for name in result.priors},
         "diagnostics": _pack_all(result.diagnostics, arrays),
         "posterior": {
             "values": _pack_all(posterior.values, arrays),
@@ -87,10 +85,7 @@ def _unpack_result(entry: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> R
         constraint=PriorRecord("a constraint") if entry["constrained"] else None,
         origin=entry["origin"] and _unpack_result(entry["origin"], arrays),
         changed=tuple(entry["changed"]),
-        priors={
-            name: PriorRecord(record["description"], record["spec"])
-            for name, record in entry["priors"].items()
-        },
+        priors={name: _unpack_prior(record, arrays) for name, record in entry["priors"].items()},
         diagnostics={name: x.item() if x.ndim == 0 else x for name, x in diagnostics.items()},
         posterior=Posterior(
             _unpack_all(stored["values"], arrays),
@@ -101,6 +96,23 @@ def _unpack_result(entry: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> R
         ),
         **fields,
     )
+
+
+def _pack_prior(result: Result, name: str, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    record = result.priors[name]
+    packed = {"description": record.description, "spec": record.spec}
+    if result.origin is not None:  # Reweighting starts from the origin's draws, never from these.
+        return packed
+    if data := record.at_draws or prior_at_draws(name, record.source, result.posterior):
+        arguments = [_pack(each, arrays) for each in data.parameters]
+        packed["at_draws"] = {"spec": data.spec, "arguments": arguments}
+    return packed
+
+
+def _unpack_prior(entry: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> PriorRecord:
+    if data := entry.get("at_draws"):
+        data = PriorAtDraws(data["spec"], tuple(arrays[name] for name in data["arguments"]))
+    return PriorRecord(entry["description"], entry["spec"], None, data)
 
 
 def _pack_float(value: float) -> float | str:

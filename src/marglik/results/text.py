@@ -229,7 +229,8 @@ def comparison_table(comparison: "Comparison", most: int | None = None) -> Table
             )
         )
     columns = ("probability", "log Z", "log B vs best", "fit", "penalty", "trusted")
-    return Table(("model", *(["prior"] if prior else []), *columns), rows)
+    header = ("model", *(["prior"] if prior else []), *columns)
+    return Table(header, rows, spare=(("fit", "penalty"), ("log B vs best",)))
 
 
 def grouped_caveats(comparison: "Comparison") -> dict[Caveat, list[str]]:
