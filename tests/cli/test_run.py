@@ -205,3 +205,10 @@ def test_a_batch_job_gets_log_lines(tmp_path):
     lines = process.communicate(timeout=120)[1].splitlines()
     assert len(lines) > 2
     assert all(" m: " in line and "\x1b" not in line for line in lines)
+
+
+def test_files_can_be_named_by_their_folder(run, tmp_path):
+    assert run("m = fixed(-1.0)", "models.py --max-time 1e3 --out new/runs/").exit_code == 0
+    outcome = CliRunner().invoke(app, "report new/runs --out new --json")
+    assert rows(outcome)["m"]["log_z"] == ml.load(tmp_path / "new/runs/results.mlk")["m"].log_z
+    assert (tmp_path / "new/report.html").is_file()

@@ -126,3 +126,12 @@ def test_the_cause_is_named(formulas, message):
 def test_a_dot_over_too_many_columns_is_refused():
     with pytest.raises(ml.InputError, match="stands for 1,499 columns"):
         regression(np.eye(4, 1500), "column1 ~ .")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [(("y ~ x", TABLE), "first argument"), ((TABLE[["x"]].values, TABLE["y"].values), "by name")],
+)
+def test_arguments_in_other_libraries_order_are_explained(arguments, advice):
+    with pytest.raises(ml.InputError, match=advice):
+        regression(*arguments)

@@ -262,3 +262,18 @@ def test_the_command_line_reaches_a_dask_cluster(dask, tmp_path):
     assert process.returncode == 0, err
     (row,) = json.loads(out)["models"]
     assert abs(row["log_z"] - (-1 / 3 - np.log(3) / 2)) < 4 * row["log_z_error"] + 1e-6
+
+
+def test_the_recovery_study_gives_the_same_bits_on_dask(dask):
+    def given(sd):
+        return lambda y: ml.Model(
+            {"mean": ml.Normal(0, sd)},
+            lambda p: -0.5 * (y - p["mean"]) ** 2,
+            vectorized=True,
+            simulate=lambda p, rng: rng.normal(p["mean"]),
+        )
+
+    models = {"narrow": given(1), "wide": given(5)}
+    here, there = (ml.occam.simulate(models, draws=2, rng=0, workers=w) for w in (None, dask))
+    assert here.data_sets == there.data_sets
+    np.testing.assert_array_equal(here.log_z, there.log_z)

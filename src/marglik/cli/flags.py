@@ -1,7 +1,9 @@
 """The flags shared by every command that compares models."""
 
 import inspect
+import os
 import re
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,7 +20,7 @@ class Effort(StrEnum):
     thorough = "thorough"
 
 
-def _count(text: str) -> int:
+def parse_count(text: str) -> int:
     """A whole number, which people also type as 1e6."""
     try:
         if float(text).is_integer():
@@ -29,10 +31,20 @@ def _count(text: str) -> int:
 
 
 def _duration(text: str) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([smhd]?)", text.strip())
+    match = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([smhd]?)", text.strip())
     if match is None:
         raise typer.BadParameter(f"{text!r} is not a time such as 90, 30m, 12h or 2d.")
     return float(match[1]) * SECONDS_IN[match[2]]
+
+
+def file_or_folder(default_name: str) -> Callable[[str], Path]:
+    """A parser for a file to write. Given a folder, it names `default_name` there."""
+
+    def parse(text: str) -> Path:
+        path = Path(text).expanduser()
+        return path / default_name if path.is_dir() or str(text).endswith(("/", os.sep)) else path
+
+    return parse
 
 
 def _flag(name: str, kind: Any, default: Any, panel: str, text: str, **more: Any) -> Any:
@@ -50,15 +62,15 @@ SHARED_FLAGS = (
     _flag("effort", Effort, Effort.normal, RUN, "How hard to search for modes."),
     _flag("max_calls", int | None, None, RUN,
           "Most likelihood calls for each model; 10 million if not given.",
-          parser=_count, metavar="N"),
+          parser=parse_count, metavar="N"),
     _flag("max_time", float | None, None, RUN,
           "Most time for each model: seconds, or 30m, 12h, 2d.", parser=_duration, metavar="TIME"),
     _flag("json", bool, False, OUTPUT, "Print JSON, and nothing else, on stdout."),
     _flag("out", Path | None, None, OUTPUT,
           "Save the results, for marglik.load and marglik report.",
-          dir_okay=False, metavar="FILE.mlk"),
+          parser=file_or_folder("results.mlk"), metavar="FILE.mlk"),
     _flag("report", Path | None, None, OUTPUT, "Write an HTML report.",
-          dir_okay=False, metavar="FILE.html"),
+          parser=file_or_folder("report.html"), metavar="FILE.html"),
     _flag("progress", bool | None, None, OUTPUT,
           "Show progress on stderr; by default, on a terminal and in a batch job.",
           spelling="--progress/--no-progress", show_default=False),

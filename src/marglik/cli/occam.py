@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from marglik.cli.flags import Effort, _count
-from marglik.cli.shared import _as_json
-from marglik.cli.terminal import say
+from marglik.cli.flags import Effort, parse_count
+from marglik.cli.terminal import as_json, say
 from marglik.errors import InputError
 
 PUBLISHED_SAMPLES = 10**8
@@ -42,7 +41,9 @@ def occam(
     ] = None,
     samples: Annotated[
         int | None,
-        typer.Option(help="Monte Carlo samples; 1e8 if not given.", parser=_count, metavar="N"),
+        typer.Option(
+            help="Monte Carlo samples; 1e8 if not given.", parser=parse_count, metavar="N"
+        ),
     ] = None,
     effort: Annotated[
         Effort, typer.Option(help="Quadrature's budget, which matters above a prior sd of 20.")
@@ -74,7 +75,7 @@ def occam(
     table = murray.example_table(prior_sd, samples=samples, effort=effort.value, rng=seed)
     if json:
         settings = {"prior_sd": prior_sd, "samples": samples, "seed": seed}
-        typer.echo(_as_json({**summary.as_document(table), **settings}))
+        say(as_json({**summary.as_document(table), **settings}))
     else:
         say(summary.as_summary(table))
     if out is None:

@@ -21,7 +21,7 @@ def regress(
     formulas: Annotated[
         list[str],
         typer.Argument(
-            metavar="FORMULA...",
+            metavar="FORMULA",
             help='Models to compare, such as "y ~ x" "y ~ x * group" "y ~ poly(x, 2)".',
             show_default=False,
         ),

@@ -5,18 +5,27 @@ from typing import Annotated, Any
 
 import typer
 
+from marglik.cli.flags import file_or_folder
 from marglik.cli.shared import RunOptions
 from marglik.errors import InputError
 
 
 def report(
     runs: Annotated[
-        list[Path], typer.Argument(help="Files written by --out or .save().", metavar="RUN...")
+        list[Path],
+        typer.Argument(
+            help="Files written by --out or .save(), or folders of .mlk files.", metavar="RUN"
+        ),
     ],
     page: Annotated[
         Path,
         typer.Option(
-            "--out", "--report", "-o", help="Where to write the page.", metavar="FILE.html"
+            "--out",
+            "--report",
+            "-o",
+            help="Where to write the page.",
+            parser=file_or_folder("report.html"),
+            metavar="FILE.html",
         ),
     ] = Path("report.html"),
     csv: Annotated[
@@ -37,7 +46,7 @@ def report(
             raise InputError(
                 f"{path} names saved results, not a page or a table. Give another name."
             )
-    comparison = _gathered(runs)
+    comparison = _gathered([file for run in runs for file in sorted(run.glob("*.mlk")) or [run]])
     if csv is not None:
         comparison.to_csv(csv)
     if markdown is not None:

@@ -13,7 +13,7 @@ def run(
     files: Annotated[
         list[str],
         typer.Argument(
-            metavar="FILE.py[:NAME]...",
+            metavar="FILE.py[:NAME]",
             help="Python files that define marglik.Model objects. NAME picks a model, a dict or "
             "list of models, or a function that returns them; separate several with commas.",
             show_default=False,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import json
 import os
 import re
 import warnings
@@ -17,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from marglik.cli.flags import SHARED_FLAGS
-from marglik.cli.terminal import say, stdout_to_stderr
+from marglik.cli.terminal import as_json, say, stdout_to_stderr
 from marglik.errors import InputError, UntrustedResultWarning
 from marglik.runtime.clusters import connect
 
@@ -100,7 +99,7 @@ class RunOptions:
         self._diversion.close()
         for note in notes:
             say(note, err=True)
-        say(_as_json(document) if self.json else text)
+        say(as_json(document) if self.json else text)
 
     def write(self, comparison: Comparison) -> None:
         """The second half: --out, --report and the exit status."""
@@ -166,9 +165,3 @@ def comparing(command: Callable[..., None] | None = None, **defaults: Any) -> An
     with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
     return with_flags
-
-
-def _as_json(document: Mapping[str, Any]) -> str:
-    from marglik.results.plain import plain
-
-    return json.dumps(plain(document), indent=2)

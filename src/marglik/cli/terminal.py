@@ -1,10 +1,12 @@
 """Writing to the user's terminal."""
 
+import json
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from typing import Any
 
 import typer
 
@@ -15,6 +17,12 @@ CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def say(text: str, *, err: bool = False) -> None:
     """Print plain text. Control characters in users' names are shown, not obeyed."""
     typer.echo(CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text), err=err)
+
+
+def as_json(document: Mapping[str, Any]) -> str:
+    from marglik.results.plain import plain
+
+    return json.dumps(plain(document), indent=2)
 
 
 @contextmanager

@@ -50,7 +50,12 @@ def positions_in(part: object) -> list[int]:
 
 def parse(text: str, frame: pd.DataFrame, not_in_dot: Sequence[str | None] = ()) -> Parsed:
     """Read `y ~ terms`. A dot stands for every other column but those in `not_in_dot`."""
-    if not isinstance(text, str) or text.count("~") != 1 or not all(text.strip().split("~")):
+    if not isinstance(text, str):
+        raise InputError(
+            f"A formula is text, not a {type(text).__name__}. Give arrays by name, as in "
+            "regression({'x': x, 'y': y}, 'y ~ x')."
+        )
+    if text.count("~") != 1 or not all(text.strip().split("~")):
         raise InputError(f'A formula is written "response ~ predictors", unlike {text!r}.')
     columns = tuple(frame.columns)
     aliased = _aliased(text, frame)

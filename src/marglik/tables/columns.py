@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,11 @@ def covariance_table(data: Any, names: Sequence[str] | None = None) -> Columns:
 
 def as_frame(data: Any) -> pd.DataFrame:
     """A DataFrame with text names. An array's columns are column1, column2, and so on."""
+    if isinstance(data, str | PathLike):
+        raise InputError(
+            f"The first argument must be the data, such as a DataFrame, not {str(data)[:80]!r}. "
+            "Read a file with marglik.tables.read_table."
+        )
     try:
         if isinstance(data, pd.Series):
             data = data.to_frame("column1" if data.name is None else data.name)
@@ -93,7 +99,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     except (TypeError, ValueError) as error:
         raise InputError(
             "The data must be a DataFrame, a mapping of equally long columns, or an array with "
-            f"one row an observation ({error}). Read a file with marglik.tables.read_table."
+            f"one row an observation ({error})."
         ) from error
     return data.rename(columns=str)
 
