@@ -78,7 +78,7 @@ def _from_tally(tally: Tally, state: State) -> Answer:
 
 
 def _height_to_go(state: State) -> float:
-    """An unseen peak may stand as far above the survey's best point as that does above its median."""
+    """An unseen peak may top the survey's best point by as much as that tops its median."""
     log_l = state.survey.kept.log_l
     return float(1 + log_l.max() - np.median(log_l)) if len(log_l) > 1 else np.inf
 

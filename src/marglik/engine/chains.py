@@ -106,7 +106,7 @@ class Chains:
         return step, float(jump_rate), float(left.mean())
 
     def spread(self, moves: int) -> Floats:
-        """Move mostly by steps that feel no pull from the proposal; returns the weights on the way."""
+        """Move by steps that feel no pull from the proposal; returns the weights on the way."""
         step, seen = self.space.ndim**-0.5, []
         for move in range(moves):
             if move % 6 == 2:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from marglik.arrays import Floats
+from marglik.arrays import Bools, Floats
 from marglik.engine.contract import Target
 from marglik.engine.weights import effective_size, resample
 
@@ -15,6 +15,10 @@ COPY_DISCOUNT = 0.25
 
 def squared_norm(x: Floats) -> Floats:
     return np.einsum("...i,...i->...", x, x)
+
+
+def finite_rows(x: Floats) -> Bools:
+    return np.asarray(np.isfinite(x).all(axis=tuple(range(1, x.ndim))))
 
 
 def log_prior(z: Floats) -> Floats:
@@ -30,7 +34,7 @@ class Cloud:
     @classmethod
     def evaluate(cls, z: Floats, target: Target) -> "Cloud":
         """A row that is not finite lies outside the prior: it is forbidden and costs no call."""
-        inside = np.isfinite(z).all(axis=1)
+        inside = finite_rows(z)
         if inside.all():
             return cls(z, target(z), np.zeros(len(z)))
         log_l = np.full(len(z), -np.inf)

@@ -4,7 +4,6 @@
 """
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from marglik.arrays import Bools, Floats, Ints
 from marglik.engine.cloud import squared_norm
@@ -76,7 +75,8 @@ def refine(mixture: Gaussians, x: Floats, counts: Floats, iterations: int) -> Ga
 def grow(mixture: Gaussians, x: Floats, counts: Floats, overlapping: bool) -> Gaussians:
     """Split components at gaps and, if `overlapping`, wherever two fit clearly better than one."""
     shares = counts * responsibilities(mixture.log_terms(x, heavy=False))
-    waiting, settled = list(shares), []
+    waiting = list(shares)
+    settled: list[Floats] = []
     while waiting:
         share = waiting.pop(0)
         side = None
@@ -99,7 +99,11 @@ def islands(shares: Floats, counts: Floats) -> Ints:
     overlap = (shares * counts) @ shares.T
     totals = overlap.sum(axis=1)
     linked = overlap > ISLAND_OVERLAP * np.minimum.outer(totals, totals)
-    return connected_components(linked, directed=False)[1]
+    linked |= np.eye(len(linked), dtype=bool)
+    # Transitive closure; importing scipy.sparse for this would take longer than many a run.
+    for _ in range(len(linked).bit_length()):
+        linked = linked @ linked
+    return np.unique(linked.argmax(axis=1), return_inverse=True)[1]
 
 
 def _split(x: Floats, counts: Floats, overlapping: bool) -> Floats | None:

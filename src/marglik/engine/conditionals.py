@@ -166,11 +166,11 @@ def _select(gram: Floats, cross: Floats, total: float, forced: int, count: float
     explained = solve(gram[:forced, :forced], right)
     rest = gram[forced:, forced:] - gram[forced:, :forced] @ explained[:, :-1]
     left = cross[forced:] - gram[forced:, :forced] @ explained[:, -1]
-    total -= cross[:forced] @ explained[:, -1]
+    total -= float(cross[:forced] @ explained[:, -1])
     chosen, floor = list(range(forced)), 1e-9 * gram.diagonal()[forced:] + 1e-300
     for _ in range(min(MOST_TERMS, len(left))):
         gains = np.where(rest.diagonal() > floor, left**2 / np.maximum(rest.diagonal(), floor), 0.0)
-        best = gains.argmax()
+        best = int(gains.argmax())
         if not 0 < SELECTION_THRESHOLD * total < gains[best] * (count - len(chosen)):
             break
         chosen.append(forced + best)

@@ -69,9 +69,10 @@ class Estimate:
 class Engine(Protocol[State]):
     """A run as pure steps over a state.
 
-    A state is a tree of frozen dataclasses defined inside marglik, whose leaves are arrays, numbers,
-    strings, None and tuples. It does not hold `tol`: a finished state, stepped by an engine built
-    with a smaller one, carries on. If a step raises BudgetSpent, the state before it is concluded.
+    A state is a tree of frozen dataclasses defined inside marglik, whose leaves are arrays,
+    numbers, strings, None and tuples. It does not hold `tol`: a finished state, stepped by an
+    engine built with a smaller one, carries on. If a step raises BudgetSpent, the state before
+    it is concluded.
     """
 
     def start(self) -> State: ...

@@ -12,7 +12,6 @@ class Sizes:
     climbs: int  # optimiser starts in each scouting round
     sweep: int  # scattered points that a scouting round picks its starts from
     scouting_rounds: int
-    dry_rounds: int  # rounds that must find nothing new
     particles: int
     pilot: int
     witnesses: int
@@ -22,7 +21,7 @@ class Sizes:
 
 
 SIZES: dict[Effort, Sizes] = {
-    "quick": Sizes(200, 100_000, 4, 0, 4, 1, 300, 500, 60, 8, 1500),
-    "normal": Sizes(1000, 1_000_000, 10, 5000, 8, 1, 500, 1000, 200, 12, 4000),
-    "thorough": Sizes(10_000, 5_000_000, 40, 250_000, 10, 1, 3000, 3000, 600, 30, 10_000, True),
+    "quick": Sizes(200, 100_000, 4, 0, 4, 300, 500, 60, 8, 1500),
+    "normal": Sizes(1000, 1_000_000, 10, 5000, 8, 500, 1000, 200, 12, 4000),
+    "thorough": Sizes(10_000, 5_000_000, 40, 250_000, 10, 3000, 3000, 600, 30, 10_000, True),
 }

@@ -38,11 +38,16 @@ def fit_plain(space: Space, cloud: Cloud, seeds: list[Piece], overlapping: bool)
 
 
 def fit_pieces(
-    space: Space, cloud: Cloud, seeds: list[Piece], ambitious: bool, rng: np.random.Generator
+    space: Space,
+    cloud: Cloud,
+    seeds: list[Piece],
+    ambitious: bool,
+    wide: bool,
+    rng: np.random.Generator,
 ) -> list[Piece]:
     """A plain mixture first, then a warped piece for each island that held-out points prefer.
 
-    An `ambitious` fit also tries rotations, and overlapping components behind each warp.
+    An `ambitious` fit also tries overlapping components, and a `wide` one tries rotations.
     """
     held = rng.random(len(cloud)) < HELD_OUT_SHARE
     if held.all() or not held.any():
@@ -53,7 +58,7 @@ def fit_pieces(
     home = island_of[terms.argmax(axis=0)]
     sizes = np.bincount(home, counts)
     kept, warped = np.zeros(len(island_of)), []
-    recipes = recipes_for(space.ndim, ambitious)
+    recipes = recipes_for(space.ndim, wide)
     for island in np.argsort(-sizes)[:MOST_WARPED_ISLANDS]:
         train, test = (home == island) & ~held, (home == island) & held
         if sizes[island] < 60 + 4 * space.ndim or not test.any():
@@ -85,7 +90,7 @@ def _stacking_share(advantage: Floats, counts: Floats) -> float:
 def _fit_warped(
     space: Space, cloud: Cloud, chart: Bools, recipes: list[Recipe], ambitious: bool
 ) -> tuple[Recipe, list[Piece]]:
-    """The winning recipe, its piece and, if the density says that the sample fell short, a second."""
+    """The winning recipe, its piece and, if the sample seems to fall short, a second."""
     counts = np.exp(cloud.log_w)
     chart = choose_chart(space, cloud.z, counts[None], chart | bounded_chart(space))
     winner, warps, base = best_warps(to_chart(space, cloud.z, chart)[0], counts, recipes)
@@ -111,7 +116,7 @@ def _triangular_depth(piece: Piece) -> int:
 
 
 def _with_straight_necks(space: Space, cloud: Cloud, piece: Piece, recipe: Recipe) -> Piece | None:
-    """Refit with the scale parameters of any funnel on a log scale, unless that is clearly worse."""
+    """Refit with any funnel's scale parameters as logs, unless that is clearly worse."""
     triangular = next((warp for warp in piece.warps if isinstance(warp, Triangular)), None)
     if triangular is None or is_rotated(recipe):
         return None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from marglik.arrays import Floats
-from marglik.engine import caveats, judge, measurement, refinement, search
+from marglik.engine import caveats, judge, measurement, mode_search, refinement, search
 from marglik.engine.answer import answer_of
 from marglik.engine.contract import Effort, Estimate, Status, Target
 from marglik.engine.effort import SIZES
@@ -19,7 +19,7 @@ STAGES: dict[Stage, tuple[Callable[[Context, State], State], str]] = {
     "adopt": (search.adopt, "fit"),
     "climb": (search.first_climbs, "explore"),
     "temper": (search.temper, "explore"),
-    "scout": (search.scout_round, "scout"),
+    "scout": (mode_search.scout_round, "scout"),
     "pilot": (refinement.pilot, "fit"),
     "fit": (refinement.fit, "fit"),
     "anneal": (refinement.anneal, "fit"),

@@ -4,6 +4,7 @@ Draws that never reach part of the posterior have a small variance and a wrong m
 Markov chains at the posterior, are asked what weights they would have had as draws.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,9 +37,14 @@ class Audit:
     """The log weights of the witnesses: a row for each time that they were looked at."""
 
     log_w: Floats
+    blind_spot: float = 0.0  # an allowance for what they cannot see
 
     def unreached(self, log_limit: float) -> float:
         return float((self.log_w > log_limit).mean())
+
+    def missing(self, tally: Tally) -> float:
+        """The share of the posterior that weighs well above any draw."""
+        return self.unreached(tally.largest[-1] + np.log(2)) if tally.n_allowed else 1.0
 
     def bridge(self, tally: Tally) -> tuple[float, float]:
         """How far bridge sampling (Meng & Wong 1996) lies above the tally, and that gap's error."""
@@ -62,24 +68,24 @@ def call_witnesses(chains: Chains, sampler: Sampler, steps: int) -> tuple[Audit,
 
 
 def verdict(tally: Tally, audit: Audit) -> tuple[float, list[Caveat]]:
-    """The error of the tally's log Z, widened by what may be missing, and any reasons to doubt it."""
+    """The error of log Z, widened by what may be missing, and any reasons to doubt it."""
     if tally.effective_size < FEWEST_EFFECTIVE_DRAWS:
         return rough_error(tally), [caveats.few_draws(tally.effective_size)]
     doubts, witnesses = [], audit.log_w.shape[1]
     if tally.k > UNUSABLE_K and tally.tail_error > max(2 * tally.sampling_error, 0.02):
         doubts.append(caveats.heavy_tail(tally.k))
-    missing = audit.unreached(tally.largest[-1] + np.log(2))
+    missing = audit.missing(tally)
     if missing > max(3 * tally.error, 2.5 / witnesses):
         doubts.append(caveats.unreached(missing))
     gap, gap_error = audit.bridge(tally)
     if gap > BRIDGE_ERRORS * gap_error + tally.error:
         doubts.append(caveats.bridge_disagrees(gap))
         missing = max(missing, gap)
-    return float(np.hypot(tally.error, missing)), doubts
+    return math.hypot(tally.error, missing, audit.blind_spot), doubts
 
 
 def rough_error(tally: Tally) -> float:
-    """For unjudged draws. Where one or two decide the sum, the next could exceed them by as much."""
+    """For unjudged draws. Where one or two decide the sum, the next could top them as far."""
     if tally.n_allowed < 2:
         return np.inf
     if tally.effective_size >= 10:

@@ -11,12 +11,15 @@ from marglik.engine.refinement import AIM, MOST_FITS, OUTLIER_CLIMBS, climb_outl
 from marglik.engine.state import Context, State
 from marglik.engine.tally import Tally
 
-MOST_RETRIES = 4
+MOST_RETRIES = 5
+SIGHTING_RETRIES = 2
 BLOCK_FLOATS = 1_000_000
 LARGEST_BLOCK = 50_000  # calls
 SMALLEST_ANNEALED_BLOCK = 500  # draws
 REACHED_SHARE = 1 / 30  # a weight above this share of the planned total is as good as unreached
 LONGEST_EXTENSION = 4.0
+BLIND_SPOT = 0.55
+LESSON_SHARE = 0.08  # of the pool
 LONGEST_AUDIT = 6.0  # times the usual number of steps
 
 
@@ -25,6 +28,12 @@ def audit(run: Context, state: State) -> State:
     assert state.sampler is not None
     sampler, pilot, sizes = state.sampler, state.pilot, run.sizes
     planned = int(min(draws_needed(run, pilot, sampler.cost), 1e12))
+    log_limit = pilot.log_z + np.log(planned * REACHED_SHARE)
+    if state.retries < SIGHTING_RETRIES and _may_retry(run, state):
+        seen = state.sightings
+        seen = seen.weighted(seen.log_p - sampler.proposal.log_density(run.space, seen.z))
+        if (strays := seen.log_w > log_limit).sum() > 1:
+            return _retry(run, state, seen[strays], state.walkers)
     # A long measurement is worth a long audit, and so is a posterior that has already hidden mass.
     doubt = 1 + state.retries + LONGEST_AUDIT * state.peaks.tower_over(pilot.kept) / 2
     length = min(max(planned / (50 * sizes.witnesses), doubt), LONGEST_AUDIT)
@@ -37,7 +46,6 @@ def audit(run: Context, state: State) -> State:
     report, witnesses = call_witnesses(state.chains(run, start), sampler, steps)
     state = replace(state, audit=report, measure=Tally.empty(run.space.ndim), planned=planned)
 
-    log_limit = pilot.log_z + np.log(planned * REACHED_SHARE)
     if report.unreached(log_limit) > max(run.tol / 2, 1.2 / count) and _may_retry(run, state):
         return _retry(
             run,
@@ -51,11 +59,21 @@ def audit(run: Context, state: State) -> State:
     return replace(state, stage="measure", walkers=walkers, caveats=(*others, *limits))
 
 
+def _blind_spot(run: Context, state: State) -> float:
+    """The error to allow for tails too thin for the witnesses to notice.
+
+    A posterior that took several fits has shown that it has such tails. Smaller tolerances buy
+    longer audits and more draws, which reach further, so the allowance shrinks with them.
+    """
+    return min(run.tol, 0.01) * BLIND_SPOT * min(state.fits, 3) / 3
+
+
 def measure(run: Context, state: State) -> State:
     """Draw the planned number. Stopping when the running error dips under tol would bias it."""
     assert state.sampler is not None
     assert state.audit is not None
     sampler, tally = state.sampler, state.measure
+    state = replace(state, audit=replace(state.audit, blind_spot=_blind_spot(run, state)))
     if tally.n >= state.planned:
         return _review(run, state)
     block = min(BLOCK_FLOATS // run.space.ndim, LARGEST_BLOCK // sampler.cost)
@@ -76,11 +94,13 @@ def _review(run: Context, state: State) -> State:
     if error <= run.tol and not doubts:
         return replace(state, stage="done")
     growth = (tally.error / (AIM * run.tol)) ** 2
-    is_lumpy = tally.tail_error > tally.sampling_error or error > 1.3 * tally.error
+    missing = state.audit.missing(tally)
+    is_lumpy = tally.tail_error > tally.sampling_error or missing > run.tol / 2
     if (doubts or is_lumpy or growth > LONGEST_EXTENSION) and _may_retry(run, state):
         heavy = tally.kept[np.argsort(-tally.kept.log_w)[:OUTLIER_CLIMBS]]
         return _retry(run, replace(state, pilot=tally), heavy, state.walkers)
-    if doubts or any(caveat.blocks_trust for caveat in state.caveats):
+    hopeless = missing > run.tol and tally.error < run.tol
+    if doubts or hopeless or any(caveat.blocks_trust for caveat in state.caveats):
         return replace(state, stage="done", gave_up=True)
     planned = int(tally.n * np.clip(growth, 1.3, LONGEST_EXTENSION))
     return replace(state, stage="measure", planned=planned)
@@ -97,13 +117,12 @@ def _may_retry(run: Context, state: State) -> bool:
 def _retry(run: Context, state: State, strays: Cloud, walkers: Cloud) -> State:
     """Teach the next fit about the places that the last one missed."""
     state = climb_outliers(run, state, strays[np.argsort(-strays.log_w)[:OUTLIER_CLIMBS]])
-    share = np.clip(len(strays) / run.sizes.witnesses, 0.05, 0.5)
     size = min(run.sizes.witnesses, run.target.calls_left // 100 + 1)
     start = strays.weighted(0.0).resampled(size, run.rng)
     chains = state.chains(run, start)
     chains.spread(run.sizes.witness_steps)
     total = max(np.exp(state.pool.log_w).sum(), state.pilot.effective_size)
-    lesson = chains.cloud.weighted(min(0.0, np.log(share * total / size)))
+    lesson = chains.cloud.weighted(min(0.0, np.log(LESSON_SHARE * total / size)))
     return replace(
         state,
         stage="fit",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from marglik.engine.charts import (
     to_chart,
 )
 from marglik.engine.climbing import Climbers
-from marglik.engine.cloud import LOG_2PI, Cloud
+from marglik.engine.cloud import LOG_2PI, Cloud, finite_rows
 from marglik.engine.contract import Target
 from marglik.engine.gaussians import Gaussians
 from marglik.engine.proposal import Piece, reach_of
@@ -26,7 +27,8 @@ Explored = Callable[[Floats, Floats], Bools]  # of latents and their log densiti
 FIRST_WIDTH = 0.3  # of a climber's basis, in prior standard deviations
 CALIBRATION_STEP = 1.5  # widths matched here give the right mass for a cusp as for a Gaussian
 NECK_DEPTH = 1e-3
-MOST_PEAKS = 256
+CROWD = 40  # more modes than particles can be relied on to keep
+MOST_PEAKS = 1100
 PEAK_FLOATS = 4_000_000
 
 
@@ -52,8 +54,20 @@ class Peaks:
     def __add__(self, other: "Peaks") -> "Peaks":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         both = Peaks(*map(np.concatenate, pairs))
-        most = min(MOST_PEAKS, PEAK_FLOATS // self.z.shape[1] ** 2 + 1)
-        return both[np.argsort(-both.log_masses, kind="stable")[:most]]
+        return both[np.argsort(-both.log_masses, kind="stable")[: self._room]]
+
+    @property
+    def _room(self) -> int:
+        return min(MOST_PEAKS, PEAK_FLOATS // self.z.shape[1] ** 2 + 1)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self) == self._room
+
+    def main(self, log_z: float) -> "Peaks":
+        """The true peaks that matter in a posterior of this mass, alone or as one of many alike."""
+        floor = min(log_z - 5, self.log_masses.max(initial=-np.inf) - 3)
+        return self[self.converged & (self.log_masses > floor)]
 
     @property
     def log_masses(self) -> Floats:
@@ -82,6 +96,14 @@ class Peaks:
         return Piece(chart, (), self.in_chart(space, chart))
 
 
+def uncovered(space: Space, peaks: Peaks, pieces: list[Piece], log_z: float) -> Bools:
+    """Which peaks stand far above a proposal fitted to a posterior of mass exp(log_z)."""
+    if not pieces or not len(peaks):
+        return np.ones(len(peaks), bool)
+    log_q = log_sum(np.vstack([piece.log_terms(space, peaks.z) for piece in pieces]), axis=0)
+    return peaks.log_p - log_q - log_z > 2.5 + space.ndim / 5
+
+
 def invertible(roots: Floats, centres: Floats) -> Floats:
     """Replace the roots that rounding has made singular with the smallest that floats resolve."""
     smallest = np.eye(roots.shape[1]) * (1e-10 * np.abs(centres) + 1e-100)[:, None, :]
@@ -98,7 +120,7 @@ def climb(
 ) -> Peaks:
     """Climb from each start, in at most about `calls` calls, and return the peaks that are new."""
     ndim, limit = space.ndim, target.n_calls + calls
-    bases = np.tile(FIRST_WIDTH * np.eye(ndim), (len(starts), 1, 1))
+    bases: Floats = np.tile(FIRST_WIDTH * np.eye(ndim), (len(starts), 1, 1))
     if len(known) and known.converged[0]:
         bases[:] = known.roots[0]  # peaks of one posterior tend to share a shape
     # A likelihood is most often simple in its own parameters, but their edges hamper a climber.
@@ -117,9 +139,9 @@ def climb(
         found += _as_peaks(climbers, _distinct(climbers, ended, arrival), limit)
         going = ~arrived & ~climbers.converged
         starts, bases = tangent_in_latent(space, climbers.y[going], climbers.bases[going], chart)
-        usable = np.isfinite(starts).all(axis=1)
+        usable = finite_rows(starts)
         starts, bases = starts[usable], bases[usable]
-        bases[~np.isfinite(bases).all(axis=(1, 2))] = 0.1 * FIRST_WIDTH * np.eye(ndim)
+        bases[~finite_rows(bases)] = 0.1 * FIRST_WIDTH * np.eye(ndim)
         if not len(starts):
             break
     return found
@@ -134,7 +156,7 @@ class _Arrival:
         self.gaussians = peaks.in_chart(space, chart) if len(peaks) else None
 
     def __call__(self, y: Floats, heights: Floats) -> Bools:
-        arrived = np.zeros(len(y), bool)
+        arrived: Any = np.zeros(len(y), bool)
         if self.gaussians is not None:
             drops = self.gaussians.squared_distances(y) / 2
             arrived = _on_slope(drops, self.log_p - heights, y.shape[1]).any(axis=0)
@@ -182,7 +204,7 @@ def _as_peaks(climbers: Climbers, rows: list[int], limit: int) -> Peaks:
     if not len(rows):
         return Peaks.none(space.ndim)
     z, roots = tangent_in_latent(space, y, bases, climbers.chart)
-    usable = np.isfinite(z).all(axis=1) & np.isfinite(roots).all(axis=(1, 2))
+    usable = finite_rows(z) & finite_rows(roots)
     return Peaks(z, heights, invertible(roots, z), climbers.converged[rows])[usable]
 
 
@@ -197,7 +219,7 @@ def part_way_up(space: Space, target: Target, peaks: Peaks, below: Floats) -> Pe
     climbers = Climbers(space, target, chart, y, invertible(basis, y))
     climbers.settle(7)
     z, roots = tangent_in_latent(space, y, climbers.bases, chart)
-    usable = np.isfinite(climbers.heights) & np.isfinite(roots).all(axis=(1, 2))
+    usable = np.isfinite(climbers.heights) & finite_rows(roots)
     return Peaks(z, climbers.heights, invertible(roots, z), np.zeros(1, bool))[usable]
 
 

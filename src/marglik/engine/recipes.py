@@ -16,26 +16,26 @@ Recipe = tuple[Fitter, ...]
 
 ROTATION_HANDICAP = 0.15  # nats a point
 CONTEST_ROWS = 1200  # recipes compete on this many points, and the winner is refitted to all
-MOST_ROTATED_DIMENSIONS = 40
+MOST_ROTATED_DIMENSIONS = 30
 MOST_QUADRATIC_DIMENSIONS = 16
 ICA_ITERATIONS = 20
 ROBUST_ITERATIONS = 12
 
 
-def recipes_for(ndim: int, ambitious: bool) -> list[Recipe]:
+def recipes_for(ndim: int, wide: bool) -> list[Recipe]:
     recipes: list[Recipe] = [
         (_standardise, _causal, fit_margins, fit_radial),
         (_whiten_robustly, fit_radial),
     ]
     if ndim <= MOST_ROTATED_DIMENSIONS:
         recipes.append((_standardise, fit_margins, _causal, fit_margins, fit_radial))
-    if ambitious and 1 < ndim <= MOST_ROTATED_DIMENSIONS:
+    if wide and 1 < ndim <= MOST_ROTATED_DIMENSIONS:
         recipes += [
             (_standardise, _as_declared, fit_margins, fit_radial),
             (_skewed_axes, _causal, fit_margins, fit_radial),
             (_independent_axes, fit_margins, _as_declared, fit_radial),
         ]
-    if ambitious and 1 < ndim <= MOST_QUADRATIC_DIMENSIONS:
+    if wide and 1 < ndim <= MOST_QUADRATIC_DIMENSIONS:
         recipes.append((_curving_axes, _as_declared, fit_margins, fit_radial))
     return recipes
 
@@ -47,7 +47,7 @@ def is_rotated(recipe: Recipe) -> bool:
 def best_warps(
     x: Floats, counts: Floats, recipes: list[Recipe]
 ) -> tuple[Recipe, tuple[Warp, ...], Floats]:
-    """The recipe that best turns these points into a standard normal sample; its warps; the sample."""
+    """The recipe that best makes these points standard normal, its warps, and their output."""
     stride = max(1, len(x) // (CONTEST_ROWS + 20 * x.shape[1])) if len(recipes) > 2 else 1
     fits = [_follow(recipe, x[::stride], counts[::stride]) for recipe in recipes]
     # The user's own axes extrapolate better than fitted ones, so those must win clearly.
@@ -64,9 +64,9 @@ def _follow(recipe: Recipe, x: Floats, counts: Floats) -> tuple[float, tuple[War
     for fit in recipe:
         if warp := fit(x, counts):
             x, log_jacobian = warp.forward(x)
-            score += counts @ log_jacobian - warp.n_parameters
+            score += float(counts @ log_jacobian) - warp.n_parameters
             warps.append(warp)
-    return score - 0.5 * counts @ squared_norm(x), tuple(warps), x
+    return score - 0.5 * float(counts @ squared_norm(x)), tuple(warps), x
 
 
 def _standardise(x: Floats, counts: Floats) -> Affine:
@@ -100,7 +100,7 @@ def _whiten_robustly(x: Floats, counts: Floats) -> Affine:
 
 
 def _skewed_axes(x: Floats, counts: Floats) -> Affine:
-    """Axes from the third moments, which point along bananas and funnels however they are turned."""
+    """Axes from the third moments, which point along bananas and funnels."""
     frame, weights = _whiten(x, counts), counts / counts.sum()
     white = frame.forward(x)[0]
     # Taming the far tail keeps a few points from deciding every direction.

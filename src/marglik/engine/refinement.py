@@ -9,16 +9,22 @@ from marglik.engine.clustering import MOST_COMPONENTS
 from marglik.engine.contract import BudgetSpent
 from marglik.engine.fitting import fit_pieces
 from marglik.engine.judge import UNUSABLE_K
-from marglik.engine.peaks import Peaks, climb
+from marglik.engine.peaks import CROWD, Peaks, climb, uncovered
 from marglik.engine.proposal import Piece, Proposal, reach_of
 from marglik.engine.sampler import Sampler
-from marglik.engine.search import uncovered
 from marglik.engine.state import Context, State
 from marglik.engine.tally import Tally
+from marglik.engine.warps import Affine
 from marglik.engine.weights import effective_size, log_sum
 
-AIM = 0.85  # of tol: a pilot's variance is itself uncertain
+AIM = 0.72  # of tol: a pilot's variance is uncertain, and the audit adds to the error
 MOST_FITS = 12
+WIDE_FITS = (
+    2,
+    3,
+    5,
+    8,
+)  # rotations are costly, so once they lose they are retried only now and then
 ROUND_GROWTH = 1.5
 LARGEST_ROUND = 30_000
 HEAVY_WEIGHT = 4.0  # relative to the mean
@@ -28,6 +34,8 @@ SPREADING_MOVES = 4
 PROGRESS = 0.75  # a round that keeps more of the variance than this has stalled
 POOR_EFFICIENCY = 0.02  # below it, chains teach the fit more than draws do
 ANNEALING_VARIANCE = 30.0  # above it, annealed draws are cheaper than plain ones
+CROWD_LOG_SHARE = 0.7  # of the Laplace approximations beside the fit, where modes are many
+MOST_OUTLIER_DIMENSIONS = 40
 OUTLIER_CLIMBS = 3
 FIRST_ANNEALING_MOVES = 24
 MOST_ANNEALING_MOVES = 5000
@@ -64,7 +72,8 @@ def pilot(run: Context, state: State) -> State:
     steady &= tally.effective_size > size / 30
     # A refit costs about as much as some thousands of draws, and more as the rounds go on.
     if steady and needed <= max(
-        5 * size + 250 * max(run.space.ndim, 10) * state.fits, run.sizes.smallest_measure
+        5 * size + 250 * max(run.space.ndim, 10) * state.fits * max(1, state.fits - 2),
+        run.sizes.smallest_measure,
     ):
         return replace(state, stage="audit")
     stalled = len(variances) > 4 and min(variances[-2:]) > PROGRESS * min(variances[:-2])
@@ -119,17 +128,21 @@ def fit(run: Context, state: State) -> State:
         state = _walked(run, state)
     elif tally.n:
         state = _pooled(run, state)
-    seeds = list(state.seeds)
-    missed = _missed_peaks(run, state, seeds)
+    seeds, modes = list(state.seeds), state.peaks.main(state.pool_log_z)
+    crowd = [modes.piece(space).scaled(CROWD_LOG_SHARE - modes.log_z)] if len(modes) > CROWD else []
+    missed = _missed_peaks(run, state, seeds + crowd)
     if len(missed) and tally.n:
         seeds.append(missed.piece(space).scaled(-np.logaddexp(state.pool_log_z, missed.log_z)))
-    elif not tally.n and len(modes := _main_modes(state)) > 1:
+    elif not tally.n and len(modes) > 1:
         # Climbers tell modes apart better than a few hundred particles do.
+        modes = modes[:MOST_COMPONENTS]
         seeds = [modes.piece(space).scaled(-modes.log_z), *(seed.scaled(-4.0) for seed in seeds)]
     ambitious = state.fits > 1 and (tally.variance > 1.5 or state.fits > 3)
-    pieces = fit_pieces(space, _without_small_modes(run, state), seeds, ambitious, run.rng)
+    wide = ambitious and (state.fits in WIDE_FITS or _is_rotated(state))
+    pieces = fit_pieces(space, _without_small_modes(run, state), seeds, ambitious, wide, run.rng)
     plain = Proposal.of(pieces[:1], np.empty(0)).pieces
 
+    pieces += crowd
     missed = _missed_peaks(run, state, pieces)
     if len(missed):
         # Small modes get more than their share of draws, so that the next fit can learn them.
@@ -143,9 +156,10 @@ def fit(run: Context, state: State) -> State:
     )
 
 
-def _main_modes(state: State) -> Peaks:
-    peaks = state.peaks
-    return peaks[peaks.converged & (peaks.log_masses > state.pool_log_z - 5)][:MOST_COMPONENTS]
+def _is_rotated(state: State) -> bool:
+    pieces = state.sampler.proposal.pieces if state.sampler else ()
+    frames = [piece.warps[0] for piece in pieces if len(piece.warps) > 1]
+    return any(isinstance(frame, Affine) and frame.root[0, 1:].any() for frame in frames)
 
 
 def _without_small_modes(run: Context, state: State) -> Cloud:
@@ -172,7 +186,8 @@ def _missed_peaks(run: Context, state: State, pieces: list[Piece]) -> Peaks:
 
 def climb_outliers(run: Context, state: State, outliers: Cloud) -> State:
     """A huge weight may be the edge of a mode that the scouts missed."""
-    if not len(outliers) or run.space.ndim > 40 or state.peaks.converged.mean() < 0.3:
+    climbable = state.peaks.converged.sum() >= 0.3 * len(state.peaks)
+    if not len(outliers) or run.space.ndim > MOST_OUTLIER_DIMENSIONS or not climbable:
         return state
     found = climb(run.space, run.target, outliers.z, state.peaks, run.target.calls_left // 8)
     return replace(state, peaks=state.peaks + found)

@@ -32,7 +32,7 @@ class Sampler:
     def tuned(
         self, space: Space, target: Target, size: int, moves: int, rng: np.random.Generator
     ) -> tuple["Sampler", Cloud]:
-        """A sampler of `moves` steps whose sizes suit this posterior, and the draws that set them."""
+        """A sampler of `moves` steps sized to suit this posterior, and the draws that did so."""
         steps = np.full(moves, 0.7)
         sampler = replace(self, steps=steps)
         return sampler, sampler._forward(space, target, size, rng, steps)

@@ -1,7 +1,6 @@
 """Look for the peaks that tempering loses: choose promising starts, and climb from them."""
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from marglik.arrays import Floats, Ints
 from marglik.engine.charts import bounded_chart, from_chart, to_chart
@@ -70,7 +69,7 @@ def sweep(
 
     They come from the prior, from tempered Laplace approximations, and from altering good points.
     """
-    parents = walkers.z if len(walkers) else peaks.z
+    parents = np.vstack([walkers.z, peaks.main(peaks.log_z).z, peaks.z[:1]])
     found, rows = Cloud.empty(space.ndim), max(1000, SWEEP_FLOATS // space.ndim)
     for start in range(0, size, rows):
         third = min(rows, size - start) // 3
@@ -82,6 +81,7 @@ def sweep(
             ]
         )
         z[(np.abs(z) > reach_of(np.vstack([peaks.z, parents]))).any(axis=1)] = np.nan
+        z = np.vstack([z, _images(peaks.main(peaks.log_z).z, third // 2, rng)])
         found += Cloud.evaluate(z, target).allowed()
         if size > rows:
             best = [
@@ -108,21 +108,39 @@ def _tempered_laplace(peaks: Peaks, size: int, rng: np.random.Generator) -> Floa
 
 
 def _mutants(parents: Floats, size: int, rng: np.random.Generator) -> Floats:
-    """Parents with a few coordinates redrawn, reflected, or taken from another parent."""
+    """Parents with a few coordinates redrawn, reflected, borrowed or swapped."""
     z, donors = parents[rng.integers(len(parents), size=(2, size))]
     chosen = rng.random(z.shape) < rng.random((size, 1)) ** 3
     chosen[np.arange(size), rng.integers(z.shape[1], size=size)] = True
     kind = rng.random((size, 1))
     crossed = (kind > 0.8) & (len(parents) > 1)
     fresh = np.where(kind < 0.2, -z, np.where(crossed, donors, rng.standard_normal(z.shape)))
-    return np.where(chosen, fresh, z)
+    mutants = np.where(chosen, fresh, z)
+    # Swapping two coordinates leads to another labelling of a mixture.
+    rows = np.arange(size // 4)
+    first, second = rng.integers(z.shape[1], size=(2, len(rows)))
+    mutants[rows] = z[rows]
+    mutants[rows, first], mutants[rows, second] = z[rows, second], z[rows, first]
+    return mutants
+
+
+def _images(modes: Floats, most: int, rng: np.random.Generator) -> Floats:
+    """Guess the relabelling or reflection between two modes, and apply it to a third."""
+    size = min(most, (len(modes) - 1) * len(modes) ** 2, SWEEP_FLOATS // modes.shape[1] ** 2)
+    source, image, other = modes[rng.integers(max(len(modes), 1), size=(3, size))]
+    gaps = np.abs(np.abs(image)[:, :, None] - np.abs(source)[:, None, :])
+    # Of two equally good matches, prefer the one of the same sign.
+    match = (gaps + 0.01 * (image[:, :, None] * source[:, None, :] < 0)).argmin(axis=2)
+    source, other = np.take_along_axis(source, match, 1), np.take_along_axis(other, match, 1)
+    return np.unique(other * np.sign(source * image), axis=0)
 
 
 def _isolated(cloud: Cloud, rng: np.random.Generator) -> Ints:
     """Rows, the farthest from any better point first (nearest-better clustering, Preuss 2010)."""
     rows = rng.permutation(len(cloud))[:MOST_COMPARED]
     rows = rows[np.argsort(-cloud.log_p[rows])[: 1 + len(rows) // 2]]
-    distances = cdist(cloud.z[rows], cloud.z[rows], "sqeuclidean")
+    z = cloud.z[rows] - cloud.z[rows[0]]
+    distances = np.add.outer(squared_norm(z), squared_norm(z)) - 2 * z @ z.T
     distances[np.triu_indices(len(rows))] = np.inf
     return rows[np.argsort(-distances.min(axis=1))]
 
@@ -148,6 +166,10 @@ def _unexplained(space: Space, peaks: Peaks, cloud: Cloud) -> list[Ints]:
     all fail. The other is by height.
     """
     predicted = np.nan_to_num(_predicted(space, peaks[:MOST_MODELLED], cloud.z).max(axis=0))
+    if len(peaks) > MOST_MODELLED:
+        # The lesser peaks are consulted only about the highest points.
+        rows = np.argsort(-cloud.log_p)[: 2 * MOST_COMPARED]
+        predicted[rows] = np.nan_to_num(_predicted(space, peaks, cloud.z[rows]).max(axis=0))
     excess, scores = cloud.log_l - predicted, np.empty(len(cloud))
     for band in np.array_split(np.argsort(-predicted), min(20, 1 + len(cloud) // 50)):
         unusual = excess[band] - np.median(excess[band])

@@ -59,6 +59,7 @@ class State:
     survey: Tally  # draws from the prior
     peaks: Peaks
     trail: Cloud  # points met while exploring, for the scouts to start from
+    sightings: Cloud  # those of them that are as high as posterior draws
     walkers: Cloud  # Markov chains at the posterior
     pool: Cloud  # what the proposal is fitted to; its weights count independent points
     pilot: Tally  # the last trial of the sampler, which never enters the answer
@@ -81,7 +82,7 @@ class State:
     @classmethod
     def blank(cls, stage: Stage, ndim: int) -> "State":
         cloud, tally = Cloud.empty(ndim), Tally.empty(ndim)
-        return cls(stage, tally, Peaks.none(ndim), cloud, cloud, cloud, tally, tally)
+        return cls(stage, tally, Peaks.none(ndim), cloud, cloud, cloud, cloud, tally, tally)
 
     def chains(self, run: Context, start: Cloud) -> Chains:
         """Chains at the posterior, with every move that the run has learnt."""

@@ -66,7 +66,7 @@ class Triangular:
     def n_parameters(self) -> float:
         """A term chosen from among many counts as several."""
         chosen = sum(len(part.terms) for part in self.bends + self.flares if part is not None)
-        return np.count_nonzero(self.linear) + 4 * chosen
+        return float(np.count_nonzero(self.linear) + 4 * chosen)
 
 
 def causal_order(x: Floats, counts: Floats) -> Ints:

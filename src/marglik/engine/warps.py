@@ -136,8 +136,8 @@ def _log_radius(x: Floats) -> Floats:
     return 0.5 * np.log(squared_norm(x) + 1e-300)
 
 
-def _pays(gain: float, levels: Floats) -> bool:
-    return gain > KNOT_PENALTY * (len(levels) - 2 * TAIL_SEGMENTS)
+def _pays(gain: Floats | float, levels: Floats) -> bool:
+    return bool(gain > KNOT_PENALTY * (len(levels) - 2 * TAIL_SEGMENTS))
 
 
 def _levels(count: float) -> Floats:
