@@ -8,12 +8,12 @@ from marglik.arrays import Floats, Seed
 from marglik.engine.importance import ImportanceEngine, Start
 from marglik.engine.weights import effective_size
 from marglik.errors import InputError
-from marglik.inference import run_model, warn_if_untrusted
+from marglik.inference import run_model
 from marglik.interop.draws import read_draws
 from marglik.model import Model
 from marglik.priors.joint import JointPrior
 from marglik.priors.unit_cube import UnitCube
-from marglik.results.result import Result
+from marglik.results.result import Result, warn_if_untrusted
 from marglik.runtime.options import Options
 from marglik.verdict import Caveat
 

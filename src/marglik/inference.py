@@ -5,7 +5,6 @@ import hashlib
 import os
 import re
 import time
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -13,17 +12,11 @@ from typing import Any
 
 from marglik.arrays import Seed
 from marglik.engine.contract import Effort, Engine
-from marglik.errors import (
-    CheckpointError,
-    InputError,
-    MarglikError,
-    ModelError,
-    UntrustedResultWarning,
-)
+from marglik.errors import CheckpointError, InputError, MarglikError, ModelError
 from marglik.model import Model
 from marglik.results.build import exact_result, result_from_estimate
 from marglik.results.comparison import Comparison, check_model_prior, check_same_data
-from marglik.results.result import Result
+from marglik.results.result import Result, warn_if_untrusted
 from marglik.runtime.backends import open_workers
 from marglik.runtime.checkpoint import Record, open_checkpoint
 from marglik.runtime.driver import EngineFactory, drive, max_calls_for
@@ -196,14 +189,6 @@ def run_model(
             extra_caveats=(*outcome.caveats, *mass.caveats, *caveats),
             log_prior_mass=(mass.log_mass, mass.error),
         )
-
-
-def warn_if_untrusted(result: Result) -> None:
-    """For a public function to call: the warning points at that function's caller."""
-    if not result.trusted:
-        reasons = " ".join(str(caveat) for caveat in result.warnings if caveat.blocks_trust)
-        message = f"The evidence for {result.name!r} is not trusted. {reasons}"
-        warnings.warn(message, UntrustedResultWarning, stacklevel=3)
 
 
 def _has_atoms(model: Model) -> bool:

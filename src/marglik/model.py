@@ -121,18 +121,18 @@ class Model:
 
     def mock_of(self, values: Values) -> Floats | None:
         """The data predicted at each point of a batch, if the model says."""
-        return None if self.mock is None else self.caller("mock").arrays(values).astype(float)
+        return None if self.mock is None else self._caller("mock").arrays(values).astype(float)
 
     def derived_of(self, values: Values) -> Values:
         """The derived quantities at each point of a batch."""
         if self.derived is None:
             return {}
-        derived = self.caller("derived").named_arrays(values)
+        derived = self._caller("derived").named_arrays(values)
         if clashes := sorted(derived.keys() & values.keys()):
             raise ModelError(f"derived returned {clashes[0]!r}, which already names a parameter.")
         return derived
 
-    def caller(self, role: str) -> UserFunction:
+    def _caller(self, role: str) -> UserFunction:
         """The user's function of that name, wrapped to take batches."""
         pack = self.space.vectors if isinstance(self.space, UnitCube) else None
         return UserFunction(role, getattr(self, role), self.vectorized, pack)
@@ -148,7 +148,7 @@ class Model:
     def _allowed(self, values: Values, n: int) -> Bools:
         if n == 0:
             return np.zeros(0, dtype=bool)
-        caller = self.caller("constraint")
+        caller = self._caller("constraint")
         answers = caller.numbers(values, n)
         if answers.dtype != bool and (unclear := (answers != 0) & (answers != 1)).any():
             row = int(unclear.argmax())
@@ -158,7 +158,7 @@ class Model:
     def _log_likelihoods(self, values: Values, n: int, batch_size: int | None) -> Floats:
         if n == 0:
             return np.zeros(0)
-        caller = self.caller("log_likelihood")
+        caller = self._caller("log_likelihood")
         if batch_size is None or not self.vectorized:
             log_l = caller.numbers(values, n)
         else:

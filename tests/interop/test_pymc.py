@@ -162,6 +162,7 @@ def transformed(transform, family="Normal", mu=0, **options):
         lambda: pm.CustomDist("bad", logp=lambda value: -(value**2)),
         lambda: pm.GaussianRandomWalk("bad", init_dist=pm.Flat.dist(), steps=2),
         lambda: pm.Censored("bad", pm.Normal.dist(), lower=0, upper=None),
+        lambda: pm.Normal("bad", pm.Normal("x"), observed=[1.0], total_size=10),
         lambda: pm.LKJCorr("bad", n=2, eta=2),
         lambda: pm.Wald("bad", 1, 1, shape=2, transform=pm.distributions.transforms.ordered),
         transformed(pm.distributions.transforms.log),

@@ -15,6 +15,7 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
 
 from marglik import priors
 from marglik.arrays import Floats, Values
@@ -37,6 +38,9 @@ def convert(model: Any, name: str | None, likelihood_potentials: Sequence[str]) 
     if not isinstance(model, pm.Model):
         raise InputError(f"from_pymc takes a pymc.Model, not a {type(model).__name__}.")
     _check_potentials(model, likelihood_potentials)
+    for rv in model.basic_RVs:
+        if isinstance(rv.owner.op, MinibatchRandomVariable):
+            _refuse(rv, "is scaled by total_size, so it is not normalised. Give it all the data")
     parts = _Parts(model)
     prior = parts.prior()
     stand_ins = {key: prior[key] for key in map(parts.key, parts.reweighted)}

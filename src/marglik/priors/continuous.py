@@ -15,11 +15,24 @@ from marglik.priors.tails import LOG_2, log_normal_density
 LOG_PI = float(np.log(np.pi))
 
 
-class Normal(Family):
+class _NormalChart(Family):
+    """A family whose natural form is mean + sd * latent."""
+
+    natural_is_linear = True
+
+    def to_natural(self, z: Floats) -> tuple[Floats, Floats]:
+        mean, sd = self.parameters
+        return mean + sd * z, np.broadcast_to(np.log(sd), z.shape)
+
+    def from_natural(self, x: Floats) -> tuple[Floats, Floats]:
+        mean, sd = self.parameters
+        return (x - mean) / sd, np.broadcast_to(np.log(sd), x.shape)
+
+
+class Normal(_NormalChart):
     """A normal prior. `shape=` makes an array of them, as it does for every scalar family."""
 
     positive = ("sd",)
-    natural_is_linear = True
 
     def __init__(self, mean: ArrayLike, sd: ArrayLike, *, shape: Shape = None) -> None:
         super().__init__(shape, mean=mean, sd=sd)
@@ -35,24 +48,15 @@ class Normal(Family):
     def _log_pdf(self, x: Floats) -> Floats:
         return log_normal_density(self._latent(x)) - np.log(self.parameters[1])
 
-    def to_natural(self, z: Floats) -> tuple[Floats, Floats]:
-        mean, sd = self.parameters
-        return mean + sd * z, np.broadcast_to(np.log(sd), z.shape)
-
-    def from_natural(self, x: Floats) -> tuple[Floats, Floats]:
-        mean, sd = self.parameters
-        return (x - mean) / sd, np.broadcast_to(np.log(sd), x.shape)
-
     def widened(self, factor: float) -> Prior:
         return self._replaced(sd=self.parameters[1] * factor)
 
 
-class LogNormal(Family):
+class LogNormal(_NormalChart):
     """A positive value whose natural log is normal."""
 
     positive = ("sd_log",)
     natural = "log"
-    natural_is_linear = True
 
     def __init__(self, mean_log: ArrayLike, sd_log: ArrayLike, *, shape: Shape = None) -> None:
         super().__init__(shape, mean_log=mean_log, sd_log=sd_log)
@@ -70,14 +74,6 @@ class LogNormal(Family):
     def _log_pdf(self, x: Floats) -> Floats:
         log_pdf = log_normal_density(self._latent(x)) - np.log(self.parameters[1]) - np.log(x)
         return np.where(x > 0, log_pdf, -np.inf)
-
-    def to_natural(self, z: Floats) -> tuple[Floats, Floats]:
-        mean, sd = self.parameters
-        return mean + sd * z, np.broadcast_to(np.log(sd), z.shape)
-
-    def from_natural(self, x: Floats) -> tuple[Floats, Floats]:
-        mean, sd = self.parameters
-        return (x - mean) / sd, np.broadcast_to(np.log(sd), x.shape)
 
     def widened(self, factor: float) -> Prior:
         return self._replaced(sd_log=self.parameters[1] * factor)

@@ -8,7 +8,8 @@ from scipy.special import ndtri
 
 from marglik.arrays import Floats, Values
 from marglik.engine.weights import resample
-from marglik.results.posterior import INTERVAL, Posterior, take
+from marglik.priors.rows import take_rows
+from marglik.results.posterior import INTERVAL, Posterior
 
 FEWEST_DRAWS = 200
 MOST_NUMBERS_HELD = 2_000_000
@@ -24,7 +25,7 @@ def summarise_mock(
     When even the fewest draws are too large to hold at once, the band is that of a normal.
     """
     best = int(posterior.log_weights.argmax())
-    centre = np.asarray(mock_of(take(posterior.values, [best])), dtype=float)[0]
+    centre = np.asarray(mock_of(take_rows(posterior.values, [best])), dtype=float)[0]
     size = max(centre.size, 1)
     n_draws = max(FEWEST_DRAWS, min(MOST_NUMBERS_HELD // size, most_draws))
     # A fixed stream, so that a summary never depends on the run's generator or disturbs it.
@@ -37,7 +38,7 @@ def summarise_mock(
     shift, square, held = np.zeros_like(centre), np.zeros_like(centre), []
     for start in range(0, len(rows), step):
         part = slice(start, start + step)
-        mocks = mock_of(take(posterior.values, rows[part]))
+        mocks = mock_of(take_rows(posterior.values, rows[part]))
         with np.errstate(over="ignore", invalid="ignore"):
             offsets = mocks - centre
             shift += np.tensordot(repeats[part] / n_draws, offsets, 1)

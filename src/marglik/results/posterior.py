@@ -10,6 +10,7 @@ import numpy as np
 from marglik.arrays import Floats, Values
 from marglik.engine.weights import normalised, resample
 from marglik.priors.atom_values import AtomValues
+from marglik.priors.rows import take_rows
 
 INTERVAL = (0.025, 0.975)
 
@@ -54,7 +55,7 @@ class Posterior:
         return float(top + self.weights @ (self.log_likelihoods - top))
 
     def draws(self, n: int, rng: np.random.Generator) -> Values:
-        return take(self.values, rng.permutation(resample(self.log_weights, n, rng)))
+        return take_rows(self.values, rng.permutation(resample(self.log_weights, n, rng)))
 
     def scalars(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each numeric element under a label such as `effect[3]`; atoms give their count."""
@@ -92,13 +93,6 @@ def is_numeric(values: np.ndarray) -> bool:
 
 def element_label(name: str, index: tuple[int, ...]) -> str:
     return f"{name}[{', '.join(map(str, index))}]" if index else name
-
-
-def take(values: Values, rows: Any) -> Values:
-    return {
-        name: value.take(rows) if isinstance(value, AtomValues) else value[rows]
-        for name, value in values.items()
-    }
 
 
 def shares(labels: Any, weights: Floats) -> dict[Any, float]:

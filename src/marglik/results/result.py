@@ -94,9 +94,7 @@ class Result:
         from marglik.results.reweight import with_prior
 
         result = with_prior(self, priors)
-        if not result.trusted:
-            reasons = " ".join(str(caveat) for caveat in result.warnings if caveat.blocks_trust)
-            warn(f"{text.headline(result)}. {reasons}", UntrustedResultWarning, stacklevel=2)
+        warn_if_untrusted(result)
         return result
 
     def sensitivity(
@@ -170,3 +168,11 @@ class Result:
                 f"{name!r} is not a family of atoms in {self.name!r}, which has {known}."
             )
         return values[name]
+
+
+def warn_if_untrusted(result: Result) -> None:
+    """For a public function to call: the warning points at that function's caller."""
+    if not result.trusted:
+        reasons = " ".join(str(caveat) for caveat in result.warnings if caveat.blocks_trust)
+        message = f"The evidence for {result.name!r} is not trusted. {reasons}"
+        warn(message, UntrustedResultWarning, stacklevel=3)
