@@ -8,10 +8,9 @@ from marglik.arrays import Bools, Floats
 from marglik.engine import caveats
 from marglik.engine.charts import bounded_chart
 from marglik.engine.cloud import Cloud
-from marglik.engine.clustering import islands, responsibilities
 from marglik.engine.peaks import CROWD, Explored, Peaks, climb, part_way_up, uncovered
 from marglik.engine.proposal import Proposal
-from marglik.engine.scouting import scout, sweep, tops
+from marglik.engine.scouting import homes, scout, sweep, tops
 from marglik.engine.search import begin_tempering, climb_count, hand_over, is_alone
 from marglik.engine.state import Context, State
 from marglik.priors.space import Space
@@ -23,7 +22,7 @@ MOST_SWEEP_DOUBLINGS = 4
 LARGEST_SWEEP = 1_000_000
 CHEAP_CLIMB_DIMENSIONS = 5
 SWEPT_DIMENSIONS = 3
-STARTS_PER_MODE = 4
+STARTS_PER_MODE = 5
 MOST_BLIND_STARTS = 60
 
 
@@ -71,7 +70,7 @@ def scout_round(run: Context, state: State) -> State:
 
 def _climb_from_particles(run: Context, state: State) -> Peaks:
     space, target = run.space, run.target
-    starts = tops(state.walkers, list(state.seeds), space)
+    starts = tops(state.walkers, state.seeds[0], space)
     peaks = state.peaks + climb(space, target, starts, state.peaks, target.calls_left // 4)
     if peaks.tower_over(state.walkers) and target.calls_left > 20 * space.ndim**2:
         peaks += part_way_up(space, target, peaks, starts[:1])
@@ -95,7 +94,8 @@ def _search_once(run: Context, state: State, climbs: int) -> tuple[Peaks, Cloud]
         count = min(STARTS_PER_MODE * (modes + 1), MOST_BLIND_STARTS)
         starts = Cloud.evaluate(run.rng.standard_normal((count, space.ndim)), target).allowed().z
         if len(starts):
-            found += climb(space, target, starts, peaks + found, target.calls_left // 4, explored)
+            calls = target.calls_left // 4
+            found += climb(space, target, starts, peaks + found, calls, explored, blind=True)
     return found, seen
 
 
@@ -104,8 +104,7 @@ def _count_modes(space: Space, state: State, peaks: Peaks) -> int:
     count = len(peaks.main(peaks.log_z))
     if not len(state.walkers):
         return count
-    terms = np.maximum(state.seeds[0].log_terms(space, state.walkers.z), -1e300)
-    held = islands(responsibilities(terms), np.ones(len(state.walkers))).max() + 1
+    held = homes(space, state.seeds[0], state.walkers)[1].max() + 1
     peaks = peaks[peaks.log_masses > peaks.log_z - 5]
     return max(count, held + uncovered(space, peaks, list(state.seeds), state.pool_log_z).sum())
 

@@ -101,7 +101,11 @@ def uncovered(space: Space, peaks: Peaks, pieces: list[Piece], log_z: float) -> 
     if not pieces or not len(peaks):
         return np.ones(len(peaks), bool)
     log_q = log_sum(np.vstack([piece.log_terms(space, peaks.z) for piece in pieces]), axis=0)
-    return peaks.log_p - log_q - log_z > 2.5 + space.ndim / 5
+    excess = peaks.log_p - log_q - log_z
+    # In many dimensions even a good fit misses a peak's height, but it misses like peaks alike.
+    alike = peaks.converged & (peaks.log_masses > peaks.log_masses.max() - 3)
+    fair = max(0.0, excess[alike].min(initial=np.inf)) + 3
+    return (excess > 2.5 + space.ndim / 5) | alike & (excess > fair)
 
 
 def invertible(roots: Floats, centres: Floats) -> Floats:
@@ -117,12 +121,17 @@ def climb(
     known: Peaks,
     calls: int,
     explored: Explored | None = None,
+    blind: bool = False,
 ) -> Peaks:
-    """Climb from each start, in at most about `calls` calls, and return the peaks that are new."""
+    """Climb from each start, in at most about `calls` calls, and return the peaks that are new.
+
+    Climbers borrow the shape of the best known peak, which is quick but draws them toward its
+    like. `blind` ones do not.
+    """
     ndim, limit = space.ndim, target.n_calls + calls
     bases: Floats = np.tile(FIRST_WIDTH * np.eye(ndim), (len(starts), 1, 1))
-    if len(known) and known.converged[0]:
-        bases[:] = known.roots[0]  # peaks of one posterior tend to share a shape
+    if len(known) and known.converged[0] and not blind:
+        bases[:] = known.roots[0]
     # A likelihood is most often simple in its own parameters, but their edges hamper a climber.
     bounded, found = bounded_chart(space), Peaks.none(ndim)
     charts = [bounded, np.zeros(ndim, bool)] if bounded.any() else [bounded]

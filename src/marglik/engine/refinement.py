@@ -34,7 +34,8 @@ SPREADING_MOVES = 4
 PROGRESS = 0.75  # a round that keeps more of the variance than this has stalled
 POOR_EFFICIENCY = 0.02  # below it, chains teach the fit more than draws do
 ANNEALING_VARIANCE = 30.0  # above it, annealed draws are cheaper than plain ones
-CROWD_LOG_SHARE = 0.7  # of the Laplace approximations beside the fit, where modes are many
+NET_SHARE = 0.1  # of the Laplace approximations, relative to the fit
+CROWD_SHARE = 2.0  # the same, where modes are too many to fit
 MOST_OUTLIER_DIMENSIONS = 40
 OUTLIER_CLIMBS = 3
 FIRST_ANNEALING_MOVES = 24
@@ -128,32 +129,49 @@ def fit(run: Context, state: State) -> State:
         state = _walked(run, state)
     elif tally.n:
         state = _pooled(run, state)
-    seeds, modes = list(state.seeds), state.peaks.main(state.pool_log_z)
-    crowd = [modes.piece(space).scaled(CROWD_LOG_SHARE - modes.log_z)] if len(modes) > CROWD else []
-    missed = _missed_peaks(run, state, seeds + crowd)
-    if len(missed) and tally.n:
-        seeds.append(missed.piece(space).scaled(-np.logaddexp(state.pool_log_z, missed.log_z)))
-    elif not tally.n and len(modes) > 1:
-        # Climbers tell modes apart better than a few hundred particles do.
-        modes = modes[:MOST_COMPONENTS]
-        seeds = [modes.piece(space).scaled(-modes.log_z), *(seed.scaled(-4.0) for seed in seeds)]
     ambitious = state.fits > 1 and (tally.variance > 1.5 or state.fits > 3)
     wide = ambitious and (state.fits in WIDE_FITS or _is_rotated(state))
-    pieces = fit_pieces(space, _without_small_modes(run, state), seeds, ambitious, wide, run.rng)
-    plain = Proposal.of(pieces[:1], np.empty(0)).pieces
-
-    pieces += crowd
-    missed = _missed_peaks(run, state, pieces)
-    if len(missed):
-        # Small modes get more than their share of draws, so that the next fit can learn them.
-        log_shares = np.minimum(missed.log_masses - state.pool_log_z, 0.0)
-        log_shares = np.maximum((0.7 if state.fits < 2 else 1.0) * log_shares, np.log(1e-3))
-        log_shares -= max(0.0, float(log_sum(log_shares)) - np.log(0.3 if tally.n else 1.0))
-        pieces.append(missed.piece(space).scaled(log_shares - missed.log_masses))
-    proposal = Proposal.of(pieces, reach_of(np.vstack([state.pool.z, missed.z, state.walkers.z])))
+    pool = _without_small_modes(run, state)
+    pieces = fit_pieces(space, pool, _seeds(run, state), ambitious, wide, run.rng)
+    reached = np.vstack([state.pool.z, state.walkers.z, _notable_peaks(run, state).z])
+    proposal = Proposal.of(pieces + _safety_net(run, state, pieces), reach_of(reached))
+    plain = Proposal.of(pieces[:1], proposal.reach).pieces
     return replace(
         state, stage="pilot", seeds=plain, sampler=Sampler(proposal), fits=state.fits + 1
     )
+
+
+def _seeds(run: Context, state: State) -> list[Piece]:
+    """The last mixture, with a component for each peak that has none of its own."""
+    space, seeds, peaks = run.space, list(state.seeds), _notable_peaks(run, state)
+    if not state.pilot.n:
+        modes = peaks.main(state.pool_log_z)[:MOST_COMPONENTS]
+        # Climbers tell modes apart better than a few hundred particles do.
+        if len(modes) > 1:
+            return [modes.piece(space).scaled(-modes.log_z), *(seed.scaled(-4.0) for seed in seeds)]
+        return seeds
+    missed = peaks[uncovered(space, peaks, seeds, state.pool_log_z)][:MOST_COMPONENTS]
+    if len(missed):
+        seeds.append(missed.piece(space).scaled(-np.logaddexp(state.pool_log_z, missed.log_z)))
+    return seeds
+
+
+def _safety_net(run: Context, state: State, fitted: list[Piece]) -> list[Piece]:
+    """Laplace approximations, so that no fit can forget a mode that a climber found."""
+    space, peaks, net = run.space, _notable_peaks(run, state), []
+    modes = peaks.main(state.pool_log_z)
+    if len(modes) > 1:
+        share = CROWD_SHARE if len(modes) > CROWD else NET_SHARE
+        net.append(modes.piece(space).scaled(np.log(share) - modes.log_z))
+    covering = fitted + net if len(modes) > CROWD else fitted
+    missed = peaks[uncovered(space, peaks, covering, state.pool_log_z)]
+    if len(missed):
+        # At first, small modes get more than their share of draws, so that a fit can learn them.
+        log_shares = np.minimum(missed.log_masses - state.pool_log_z, 0.0)
+        log_shares = np.maximum((0.7 if state.fits < 2 else 1.0) * log_shares, np.log(1e-3))
+        log_shares -= max(0.0, float(log_sum(log_shares)) - np.log(0.3 if state.pilot.n else 1.0))
+        net.append(missed.piece(space).scaled(log_shares - missed.log_masses))
+    return net
 
 
 def _is_rotated(state: State) -> bool:
@@ -175,13 +193,10 @@ def _without_small_modes(run: Context, state: State) -> Cloud:
     return pool if claimed.mean() > 0.3 else pool[~claimed]
 
 
-def _missed_peaks(run: Context, state: State, pieces: list[Piece]) -> Peaks:
+def _notable_peaks(run: Context, state: State) -> Peaks:
     # A Laplace mass is only a guess, and a worse one in more dimensions.
-    floor = state.pool_log_z - 8 - run.space.ndim / 4
-    peaks = state.peaks[
-        (state.peaks.log_masses > floor) & (state.peaks.converged | (state.fits < 3))
-    ]
-    return peaks[uncovered(run.space, peaks, pieces, state.pool_log_z)]
+    peaks, floor = state.peaks, state.pool_log_z - 8 - run.space.ndim / 4
+    return peaks[(peaks.log_masses > floor) & (peaks.converged | (state.fits < 3))]
 
 
 def climb_outliers(run: Context, state: State, outliers: Cloud) -> State:

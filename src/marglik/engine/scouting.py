@@ -5,6 +5,7 @@ import numpy as np
 from marglik.arrays import Floats, Ints
 from marglik.engine.charts import bounded_chart, from_chart, to_chart
 from marglik.engine.cloud import Cloud, squared_norm
+from marglik.engine.clustering import islands, responsibilities
 from marglik.engine.contract import Target
 from marglik.engine.peaks import Explored, Peaks, climb
 from marglik.engine.proposal import Piece, reach_of
@@ -49,11 +50,18 @@ def scout(
     return climb(space, target, candidates.z, peaks, target.calls_left // 4, explored)
 
 
-def tops(cloud: Cloud, pieces: list[Piece], space: Space) -> Floats:
-    """The best point of each of the best components."""
+def tops(cloud: Cloud, piece: Piece, space: Space) -> Floats:
+    """The best point of each island of the mixture, and of its best few components; best first."""
     cloud = cloud[np.argsort(-cloud.log_p)]
-    labels = np.vstack([piece.log_terms(space, cloud.z) for piece in pieces]).argmax(axis=0)
-    return cloud.z[np.sort(np.unique(labels, return_index=True)[1])[:MOST_TOPS]]
+    labels, island_of = homes(space, piece, cloud)
+    firsts = [np.sort(np.unique(key, return_index=True)[1]) for key in (labels, island_of[labels])]
+    return cloud.z[np.union1d(firsts[0][:MOST_TOPS], firsts[1])]
+
+
+def homes(space: Space, piece: Piece, cloud: Cloud) -> tuple[Ints, Ints]:
+    """Each point's component, and each component's island."""
+    terms = np.maximum(piece.log_terms(space, cloud.z), -1e300)
+    return terms.argmax(axis=0), islands(responsibilities(terms), np.ones(len(cloud)))
 
 
 def sweep(
