@@ -119,3 +119,15 @@ def test_the_summary_fits_the_terminal(monkeypatch, columns, has_fit):
     lines = table.summary().splitlines()
     assert max(map(len, lines)) <= columns
     assert ("penalty" in lines[0], "trusted" in lines[0], len(table)) == (has_fit, True, 2)
+
+
+def test_a_run_cut_short_claims_no_strength_and_no_precision():
+    def sharp(centre):
+        return ml.Model({"x": ml.Normal(0, 1)}, lambda p: -1e8 * (p["x"] - centre) ** 2)
+
+    with pytest.warns(ml.UntrustedResultWarning):
+        table = ml.compare({"a": sharp(0), "b": sharp(1)}, max_calls=80, rng=0)
+    assert "cannot be trusted" in table.explain()
+    assert "to 1" not in table.explain()
+    assert "too few draws" in table["a"].summary()
+    assert "median" not in table["a"].summary()

@@ -128,12 +128,13 @@ def _g(text: str) -> float | str:
 def _show_comparison(comparison: Any, study: Any, run: RunOptions) -> None:
     from marglik.models.regress_ranking import estimate_blocks, estimates_of
     from marglik.results.blocks import as_text
-    from marglik.results.text import prior_blocks
+    from marglik.results.text import has_too_few_draws, prior_blocks
 
     best, on_rows = comparison[comparison.best], study.response.notes
     ranked = [comparison[name] for name in comparison.ranking]
     notes = dict.fromkeys(note for result in ranked for note in result.notes if note not in on_rows)
-    blocks = [*estimate_blocks(best.name, estimates_of(best)), *prior_blocks(best), *notes]
+    estimates = () if has_too_few_draws(best) else estimate_blocks(best.name, estimates_of(best))
+    blocks = [*estimates, *prior_blocks(best), *notes]
     n_rows = len(study.response.values)
     run.finish(
         comparison,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from marglik.engine.weights import effective_size
 from marglik.priors.discrete import Categorical
 from marglik.results.blocks import Block, Table, printable
 from marglik.results.digits import nats, odds, percent, to_spread, with_error
@@ -25,6 +26,7 @@ MOST_LISTED = 5
 MOST_LABELS = 8
 LEAST_SHARE = 0.001
 SIMILAR_NATS = 0.1
+FEWEST_DRAWS_SUMMARISED = 5
 
 # The scale of Kass & Raftery (1995), in nats of log Bayes factor.
 STRENGTH_STEPS = (1, 3, 5)
@@ -57,9 +59,19 @@ def headline(result: "Result") -> str:
     return f"{printable(result.name)}: log Z = {value} ({exact}{verdict(result.trusted)})"
 
 
+def has_too_few_draws(result: "Result") -> bool:
+    """A run cut short may leave one draw with all the weight, and so an sd of nearly 0."""
+    log_weights = result.posterior.log_weights
+    if result.trusted or not len(log_weights):
+        return False
+    return bool(effective_size(log_weights) < FEWEST_DRAWS_SUMMARISED)
+
+
 def explain_result(result: "Result") -> str:
     if not math.isfinite(result.log_z):
         return f"The run for {quoted(result.name)} gave no estimate."
+    if has_too_few_draws(result):
+        return "The run left too few draws to describe the posterior."
     if math.isnan(result.information):
         return "Without posterior draws, log Z cannot be split into fit and Occam penalty."
     return (
@@ -76,6 +88,11 @@ def explain_pair(comparison: "Comparison", first: str, second: str) -> str:
         return f"There is no Bayes factor, because there is no estimate for {listed(lacking)}."
     if factor < 0:
         first, second, factor = second, first, -factor
+    if not (comparison[first].trusted and comparison[second].trusted):
+        return (
+            f"The estimates favour {quoted(first)} over {quoted(second)} by "
+            f"{with_error(factor, error)} nats, but they cannot be trusted."
+        )
     sentence = (
         f"The data favour {quoted(first)} over {quoted(second)} by "
         f"{with_error(factor, error)} nats "
@@ -130,6 +147,8 @@ def prior_blocks(result: "Result") -> Iterator[Block]:
 
 
 def parameter_blocks(result: "Result") -> Iterator[Block]:
+    if has_too_few_draws(result):
+        return
     posterior = result.posterior
     rows = [
         (row.name, *(to_spread(value, row.sd) for value in row[1:]))
@@ -183,7 +202,7 @@ def comparable_data(result: "Result") -> np.ndarray | None:
 
 
 def _mock_blocks(result: "Result") -> Iterator[Block]:
-    if result.mock is None or result.mock_sd is None:
+    if result.mock is None or result.mock_sd is None or has_too_few_draws(result):
         return
     data, rows = comparable_data(result), []
     shown = FIRST_DATA if result.mock.size > MOST_DATA else MOST_DATA
