@@ -107,6 +107,7 @@ def test_simulated_rows_have_the_mixture_mean():
         ({"variance": ml.Normal(1, 1)}, "allows negative"),
         ({"mean": ml.Uniform(0, 1)}, "must be Normal"),
         ({"data": [0, 1, 0, 1], "components": 3}, "2 differ, for 3"),
+        ({"data": clusters(1) * [1, 1.8] + [0, 32]}, "exactly dependent"),
         ({"data": clusters(21)}, "up to 20 columns"),
     ],
 )

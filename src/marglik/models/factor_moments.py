@@ -9,15 +9,12 @@ import numpy as np
 
 from marglik.arrays import Floats
 from marglik.errors import InputError
+from marglik.models.dependence import check_correlation
 from marglik.priors import Normal
 from marglik.tables import covariance_table, numeric_columns
 
 MOST_VARIABLES = 200
 FEWEST_ROWS = 3
-# An eigenvalue of the correlation matrix below this is zero but for rounding.
-SINGULAR = 1e-10
-# A column that weighs less than this share of the heaviest is not named in a dependence.
-NAMED_SHARE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,21 +131,5 @@ def _check_width(names: Sequence[str]) -> None:
 
 
 def _checked(moments: Moments) -> Moments:
-    eigenvalues, vectors = np.linalg.eigh(moments.correlation)
-    weights = np.abs(vectors[:, 0])
-    involved = ", ".join(
-        repr(name)
-        for name, weight in zip(moments.names, weights, strict=True)
-        if weight > NAMED_SHARE * weights.max()
-    )
-    if eigenvalues[0] < -SINGULAR:
-        raise InputError(
-            "This is not a covariance matrix: it gives a negative variance to a combination of "
-            f"{involved}. Rounded entries, or pairwise deletion of missing values, can cause that."
-        )
-    if eigenvalues[0] < SINGULAR and moments.freedom >= len(moments.names):
-        raise InputError(
-            f"Columns {involved} are exactly dependent, as a total is on its parts, so the "
-            "likelihood has no maximum. Leave one of them out."
-        )
+    check_correlation(moments.correlation, moments.names, moments.freedom)
     return moments

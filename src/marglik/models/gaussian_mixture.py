@@ -9,6 +9,7 @@ import numpy as np
 from marglik.arrays import Floats, Values
 from marglik.errors import InputError, PriorError
 from marglik.model import Model
+from marglik.models.dependence import check_correlation
 from marglik.models.mixture_axis import ordering_basis
 from marglik.models.mixture_likelihood import (
     MixtureData,
@@ -93,6 +94,7 @@ def mixture(
             "mean_along and mean_across are its coordinates, in units of that prior."
         )
     if d > 1 and correlated:
+        check_correlation(np.corrcoef(table.values.T), table.names, len(table.values) - 1)
         shapes = partial_correlation_shapes(d)
         prior["vine"] = Beta(shapes, shapes, shape=(*each, len(shapes)))
         notes.append("The prior of vine makes each correlation matrix uniform.")
