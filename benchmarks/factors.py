@@ -73,6 +73,7 @@ def galaxies(path, k, variances):
         variances=variances,
         mean=ml.Normal(20, 10),
         variance=ml.InverseGamma(3, scale=20),
+        concentration=1,
         name=f"galaxies, {k}, {variances}",
     )
 

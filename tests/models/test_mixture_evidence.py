@@ -58,7 +58,7 @@ def command(*arguments):
 )
 def test_all_labellings_are_counted(d, k, variances):
     priors = {"mean": ml.Normal(0, 2), "variance": ml.InverseGamma(2, scale=1)}
-    model = mixture(FEW[:, :d], k, variances=variances, correlated=False, **priors)
+    model = mixture(FEW[:, :d], k, variances=variances, correlated=False, concentration=1, **priors)
     result = ml.evidence(model, tol=0.02, rng=0)
     assert result.trusted
     exact = exact_log_z(FEW[:, :d], k, variances == "common")

@@ -48,7 +48,7 @@ def mixture(
     variance_prior: Annotated[str | None, typer.Option(metavar="PRIOR", rich_help_panel=PRIORS,
         help='Each variance, as in "InverseGamma(3, scale=20)".')] = None,
     concentration: Annotated[float, typer.Option(metavar="ALPHA", rich_help_panel=PRIORS,
-        help="The weights are Dirichlet with this in every place.")] = 1.0,
+        help="The weights are Dirichlet with this in every place.")] = 4.0,
     sheet: Sheet = None,
     decimal: Decimal = None,
     delimiter: Delimiter = None,

@@ -47,7 +47,7 @@ def mixture(
     correlated: bool = True,
     mean: Any = None,
     variance: Any = None,
-    concentration: float = 1.0,
+    concentration: float = 4.0,
     name: str | None = None,
 ) -> Model:
     """Rows drawn from a weighted sum of Gaussians.
@@ -67,7 +67,8 @@ def mixture(
             centred on the column's mean, with twice the column's sd.
         variance: the prior of each variance. By default InverseGamma(1), with a scale of 0.02 of
             the column's variance.
-        concentration: the weights' prior is Dirichlet with this in every place.
+        concentration: the weights' prior is Dirichlet with this in every place. At 1, a spare,
+            nearly empty component costs almost no evidence.
         name: a label for tables and plots.
     """
     table = numeric_columns(data, columns, min_rows=FEWEST_ROWS)
