@@ -95,7 +95,8 @@ def mixture(
             "mean_along and mean_across are its coordinates, in units of that prior."
         )
     if d > 1 and correlated:
-        check_correlation(np.corrcoef(table.values.T), table.names, len(table.values) - 1)
+        correlation = np.asarray(np.corrcoef(table.values.T))
+        check_correlation(correlation, table.names, len(table.values) - 1)
         shapes = partial_correlation_shapes(d)
         prior["vine"] = Beta(shapes, shapes, shape=(*each, len(shapes)))
         notes.append("The prior of vine makes each correlation matrix uniform.")
