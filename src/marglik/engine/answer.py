@@ -23,8 +23,9 @@ class Answer:
 
 @np.errstate(all="ignore")
 def answer_of(state: State) -> Answer:
-    enough = min(judge.FEWEST_EFFECTIVE_DRAWS, state.pilot.effective_size)
-    if state.audit is not None and state.measure.effective_size >= enough > 0:
+    tally = state.measure
+    enough = tally.effective_size >= judge.FEWEST_EFFECTIVE_DRAWS or tally.n >= state.pilot.n
+    if state.audit is not None and tally.n_allowed and enough:
         answer = _measured(state, state.audit)
     else:
         answer = replace(_best_guess(state), doubts=(caveats.cut_short(),))

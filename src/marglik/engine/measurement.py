@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from marglik.engine.caveats import search_cut_short
 from marglik.engine.cloud import Cloud
 from marglik.engine.contract import BudgetSpent
-from marglik.engine.judge import call_witnesses, check_limits, verdict
+from marglik.engine.judge import annealing_excess, call_witnesses, check_limits, verdict
 from marglik.engine.refinement import AIM, MOST_FITS, OUTLIER_CLIMBS, climb_outliers, draws_needed
 from marglik.engine.state import Context, State
 from marglik.engine.tally import Tally
@@ -74,6 +75,8 @@ def measure(run: Context, state: State) -> State:
     assert state.audit is not None
     sampler, tally = state.sampler, state.measure
     state = replace(state, audit=replace(state.audit, blind_spot=_blind_spot(run, state)))
+    if state.stage == "done" and search_cut_short() in state.caveats:
+        raise BudgetSpent  # More draws cannot make up for the search.
     if tally.n >= state.planned:
         return _review(run, state)
     block = min(BLOCK_FLOATS // run.space.ndim, LARGEST_BLOCK // sampler.cost)
@@ -91,6 +94,8 @@ def _review(run: Context, state: State) -> State:
     assert state.audit is not None
     tally = state.measure
     error, doubts = verdict(tally, state.audit)
+    if annealing_excess(state.tempering, tally.log_z, error) and not doubts:
+        return replace(state, stage="done", gave_up=True)
     if error <= run.tol and not doubts:
         return replace(state, stage="done")
     growth = (tally.error / (AIM * run.tol)) ** 2
@@ -101,7 +106,7 @@ def _review(run: Context, state: State) -> State:
         return _retry(run, replace(state, pilot=tally), heavy, state.walkers)
     hopeless = missing > run.tol and tally.error < run.tol
     if doubts or hopeless or any(caveat.blocks_trust for caveat in state.caveats):
-        return replace(state, stage="done", gave_up=True)
+        return replace(state, stage="done", gave_up=search_cut_short() not in state.caveats)
     planned = int(tally.n * np.clip(growth, 1.3, LONGEST_EXTENSION))
     return replace(state, stage="measure", planned=planned)
 

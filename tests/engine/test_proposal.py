@@ -1,0 +1,130 @@
+"""A fitted proposal is a density, and every move built on it leaves the posterior alone."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import marglik as ml
+from marglik.engine.chains import Chains
+from marglik.engine.cloud import Cloud, log_prior
+from marglik.engine.fitting import fit_pieces
+from marglik.engine.funnel import Funnel
+from marglik.engine.proposal import Proposal
+from marglik.engine.recipes import best_warps, recipes_for
+from marglik.engine.sampler import Sampler
+from marglik.engine.tally import Tally
+from marglik.engine.tempering import prior_piece
+from marglik.engine.warps import LogOdds
+from tests.engine.parts import Target, log_normal, round_proposal
+
+SIZE = 4000
+
+
+def log_likelihood(p):
+    """Makes the posterior of x a bent funnel, and leaves that of the scale as its prior."""
+    scale, x = p["scale"], p["x"]
+    return log_normal(x[:, 0], 0, scale) + log_normal(x[:, 1], 0.3 * x[:, 0] ** 2, scale)
+
+
+MODEL = ml.Model(
+    {"scale": ml.Uniform(0, 1), "x": ml.Uniform(-20, 20, shape=2)}, log_likelihood, vectorized=True
+)
+LOG_Z = -2 * np.log(40)
+
+
+@pytest.fixture(autouse=True)
+def _quiet():
+    with np.errstate(all="ignore"):
+        yield
+
+
+def exact_draws(rng):
+    scale, noise = rng.random(SIZE), rng.normal(size=(2, SIZE))
+    x = np.c_[scale * noise[0], 0.3 * (scale * noise[0]) ** 2 + scale * noise[1]]
+    return Cloud.evaluate(MODEL.space.to_latent({"scale": scale, "x": x}, rng), Target(MODEL))
+
+
+def normal_scores(z):
+    p = MODEL.space.values(z)
+    x, scale = p["x"], p["scale"]
+    return [stats.norm.ppf(scale), x[:, 0] / scale, (x[:, 1] - 0.3 * x[:, 0] ** 2) / scale]
+
+
+@pytest.fixture(scope="module")
+def proposal():
+    rng = np.random.default_rng(0)
+    with np.errstate(all="ignore"):
+        pieces = fit_pieces(MODEL.space, exact_draws(rng), [prior_piece(3)], True, True, rng)
+    return Proposal.of(pieces, np.full(3, 8.0))
+
+
+@pytest.mark.parametrize("recipe", recipes_for(3, wide=True))
+def test_warps_invert_and_report_their_jacobians(recipe):
+    x = exact_draws(np.random.default_rng(1)).z
+    for warp in (*best_warps(x, np.ones(SIZE), [recipe])[1], LogOdds(np.array([0, 2]))):
+        y, log_jacobian = warp.forward(x)
+        np.testing.assert_allclose(warp.inverse(y), x, atol=1e-7)
+        steps = 1e-7 * np.diag(x.std(axis=0))
+        slopes = [(warp.forward(x + step)[0] - y) / step.sum() for step in steps]
+        numeric = np.linalg.slogdet(np.stack(slopes, axis=1))[1]
+        assert np.quantile(np.abs(numeric - log_jacobian), 0.98) < 1e-3
+        x = y
+
+
+@pytest.mark.parametrize("moves", [0, 10])
+def test_weighted_draws_average_to_the_evidence(proposal, moves):
+    rng, sampler = np.random.default_rng(2), Sampler(proposal, np.full(moves, 0.5))
+    tally = Tally.empty(3).adding(sampler.draw(MODEL.space, Target(MODEL), SIZE, rng), rng)
+    assert tally.error < 0.02
+    assert abs(tally.log_z - LOG_Z) < 4 * tally.error
+
+
+def test_annealing_rescues_a_poor_proposal():
+    model = ml.Model(
+        {"x": ml.Normal(0, 1, shape=8)},
+        lambda p: log_normal(p["x"], 1, 0.5).sum(1),
+        vectorized=True,
+    )
+    rng, plain = np.random.default_rng(3), Sampler(round_proposal([0] * 8, 1.0))
+    annealed, _ = plain.tuned(model.space, Target(model), 200, 150, rng)
+    plain, annealed = (
+        Tally.empty(8).adding(sampler.draw(model.space, Target(model), 1000, rng), rng)
+        for sampler in (plain, annealed)
+    )
+    assert annealed.effective_size > 10 * plain.effective_size
+    assert abs(annealed.log_z - 8 * log_normal(1, 0, np.hypot(1, 0.5))) < 4 * annealed.error
+
+
+FUNNEL = Funnel(np.ones(3, bool), np.zeros(3), np.diag([1.0, 1.0, 0.0]), 2, np.array([0, 0, 0.1]))
+MOVES = {
+    "jump": Chains.jump,
+    "drift": lambda chains: chains.wander(0.6),
+    "walk": lambda chains: chains.wander(0.6, drift=False),
+    "redraw": Chains.redraw,
+    "stretch": lambda chains: chains.stretch(FUNNEL),
+}
+
+
+def worst_p_value(proposal, move):
+    rng = np.random.default_rng(4)
+    chains = Chains(MODEL.space, proposal, Target(MODEL), exact_draws(rng), rng)
+    assert np.mean([move(chains).mean() for _ in range(15)]) > 0.05
+    return min(stats.kstest(scores, "norm").pvalue for scores in normal_scores(chains.z))
+
+
+@pytest.mark.parametrize("name", MOVES)
+def test_moves_keep_the_posterior(proposal, name):
+    assert worst_p_value(proposal, MOVES[name]) > 1e-3
+
+
+def test_that_check_catches_a_move_without_its_jacobian(proposal):
+    forgetful = Funnel(FUNNEL.chart, FUNNEL.apex, FUNNEL.projector, 0, FUNNEL.drift)
+    assert worst_p_value(proposal, lambda chains: chains.stretch(forgetful)) < 1e-6
+
+
+def test_the_density_is_that_of_the_draws():
+    """The prior's mass, by importance sampling, is one."""
+    rng, wide = np.random.default_rng(5), round_proposal([0.3, 0, -0.3], 1.2)
+    z = wide.draw(MODEL.space, 20_000, rng)
+    weights = np.nan_to_num(np.exp(log_prior(z) - wide.log_density(MODEL.space, z)))
+    assert weights.mean() == pytest.approx(1, abs=4 * stats.sem(weights))
