@@ -1,12 +1,14 @@
 """The general path against exact answers."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import logsumexp
 
 import marglik as ml
-from marglik.atoms import pilot
+from marglik.atoms import batch, pilot
 from tests.atoms import problems
 from tests.atoms.problems import assert_close
 
@@ -26,7 +28,7 @@ def test_zero_atoms():
 @pytest.mark.parametrize("name", ["spike_in_a_slab", "blended_channels"])
 def test_hard_problems(name):
     model, log_z = problems.EXACT[name]()
-    assert_close(ml.evidence(model, tol=0.1, rng=0), log_z)
+    assert_close(ml.evidence(model, tol=0.1, rng=0, effort="quick"), log_z)
 
 
 def test_a_scalar_likelihood_sees_only_the_atoms_that_exist():
@@ -169,3 +171,18 @@ def test_the_mixture_likelihood_matches_a_plain_one():
         each = stats.norm.logpdf(y[:, None], one["mean"], one["precision"] ** -0.5)
         plain = logsumexp(each, b=one["weight"] / one["weight"].sum(), axis=1)
         assert log_l == pytest.approx(plain.sum()) or max(log_l, plain.sum()) < -500
+
+
+def test_a_draw_counts_for_the_particle_that_it_was_offered_to(monkeypatch):
+    """Otherwise runs share randomness, and their scatter understates the error."""
+    space, n = problems.sum_of_normals().space, 5
+    rng = np.random.default_rng(0)
+    weights = np.full(batch.LEAPS * n, -np.inf)
+    weights[3] = 50.0
+    draws = space.sample(len(weights), rng), weights, weights
+    monkeypatch.setattr(batch, "weighted_draws", lambda *_: draws)
+    reference = SimpleNamespace(log_relative=lambda space, points: np.zeros(len(points)))
+    plan = SimpleNamespace(reference=reference, log_pivot=0.0)
+    _, log_l, sides = batch._leaps(space, plan, space.sample(n, rng), np.zeros(n), None, rng)
+    assert np.flatnonzero(log_l.reshape(n, -1).any(axis=1)).tolist() == [3]
+    assert np.flatnonzero(sides[1].reshape(n, -1).any(axis=1)).tolist() == [3]

@@ -160,5 +160,7 @@ def _leaps(
         refused = weights[offered] - weights[before] < -rng.standard_exponential(n)
         offered[refused] = before[refused]
     rows = visited[1:].T.ravel()
-    sides = expit([plan.log_pivot - weights[rows], drawn_weights - plan.log_pivot])
+    # A draw sways both sides, so it must count for the run that it was offered to.
+    by_particle = drawn_weights.reshape(LEAPS, n).T.ravel()
+    sides = expit([plan.log_pivot - weights[rows], by_particle - plan.log_pivot])
     return space.joined([points, drawn])[rows], np.append(log_l, drawn_log_l)[rows], sides
