@@ -10,13 +10,39 @@ import marglik as ml
 from benchmarks.suite import CASES, DataMissing
 from tests.engine.parts import array_model, assert_right, log_normal
 
-PROBLEMS = """
-    far_tail plateau eggbox gaussian5 gaussian20 gaussian50 shells10 loggamma10 funnel10
-    spike_and_slab20 funnel10_rotated student10_rotated ill_conditioned20 ill_conditioned10_box
-    corner10 label_switching8 gaussian200 centred_weak hierarchy_strong aliased_periods switch_year
-    radiata_density radiata_adjusted pima pima_age galaxies2_common galaxies3_common galaxies3_free
-    exchange2 eprv3_0 eprv3_1
-""".split()
+PROBLEMS = [
+    "far_tail",
+    "plateau",
+    "eggbox",
+    "gaussian5",
+    "gaussian20",
+    "gaussian50",
+    "shells10",
+    "loggamma10",
+    "funnel10",
+    "spike_and_slab20",
+    "funnel10_rotated",
+    "student10_rotated",
+    "ill_conditioned20",
+    "ill_conditioned10_box",
+    "corner10",
+    "label_switching8",
+    "gaussian200",
+    "centred_weak",
+    "hierarchy_strong",
+    "aliased_periods",
+    "switch_year",
+    "radiata_density",
+    "radiata_adjusted",
+    "pima",
+    "pima_age",
+    "galaxies2_common",
+    "galaxies3_common",
+    "galaxies3_free",
+    "exchange2",
+    "eprv3_0",
+    "eprv3_1",
+]
 
 
 @pytest.mark.parametrize("name", PROBLEMS)

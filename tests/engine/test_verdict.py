@@ -113,7 +113,7 @@ def test_more_modes_than_can_be_held(monkeypatch):
 
 def test_a_budget_too_small_to_search():
     eggbox = CASES["eggbox"]
-    result = ml.evidence(eggbox.model(), rng=0, max_calls=1000)
+    result = ml.evidence(eggbox.model(), rng=0, max_calls=500)
     assert abs(result.log_z - eggbox.exact()) > 0.1
     assert result.stop_reason == "max_calls"
     assert "search_cut_short" in codes(result.warnings)
