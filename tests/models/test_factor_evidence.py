@@ -108,13 +108,20 @@ def test_column_order_and_units_leave_the_bayes_factors_alone():
         assert b.log_z + 150 * np.log(units).sum() == pytest.approx(a.log_z, abs=4 * error)
 
 
-def test_reweighting_the_loadings_prior_matches_a_new_run():
-    rows = simulated(100, [[2, 1, -1, 1]])
-    first = ml.evidence(factor_analysis(rows, 1, loading_sd=2), rng=0)
-    moved = first.with_prior({"loadings": ml.Normal(0, 5, shape=(4, 1))})
-    fresh = ml.evidence(factor_analysis(rows, 1, loading_sd=5), rng=1)
+@pytest.mark.parametrize("truth", [[[2, 1, -1, 1]], [[2, 2, 2, 0, 0, 0], [0, 0, 0, 2, 2, 2]]])
+def test_reweighting_saved_loadings_matches_a_new_run(truth, tmp_path):
+    rows, k = simulated(100, truth), len(truth)
+    ml.evidence(factor_analysis(rows, k, loading_sd=2), tol=0.02, rng=0).save(tmp_path / "a.mlk")
+    first = ml.load(tmp_path / "a.mlk")
+    moved = first.with_prior({"loadings": ml.Normal(0, 5)})
+    fresh = ml.evidence(factor_analysis(rows, k, loading_sd=5), tol=0.02, rng=1)
     error = np.hypot(moved.log_z_error, fresh.log_z_error)
+    assert moved.trusted
     assert moved.log_z == pytest.approx(fresh.log_z, abs=4 * error)
+    (sweep,) = first.sensitivity("loadings", factors=[2.5])
+    assert sweep.log_z[first.name] == pytest.approx(moved.log_z)
+    with pytest.raises(ml.PriorError, match="rotations and signs"):
+        first.with_prior({"loadings": ml.Normal(1, 2, shape=(len(truth[0]), k))})
 
 
 def test_the_command_counts_factors_and_recovers_their_loadings(tmp_path):

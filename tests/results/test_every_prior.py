@@ -58,3 +58,24 @@ def test_a_page_holds_them_all(tmp_path):
     write_report(result, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
     assert all(f"x{i}" in page for i in range(len(PRIORS)))
+
+
+def test_an_order_cannot_be_dropped():
+    result = from_the_prior({"x0": ml.Ordered(ml.Normal(0, 1), 3)})
+    with pytest.raises(ml.PriorError, match=r"Ordered\(prior, 3\)"):
+        result.with_prior({"x0": ml.Normal(0, 1, shape=3)})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n, width: ml.Normal(0, width, shape=n),
+        lambda n, width: ml.Ordered(ml.Normal(0, width), n),
+        lambda n, width: ml.Dirichlet(np.full(n, width)),
+    ],
+)
+def test_priors_that_differ_only_in_size_are_swept_together(make):
+    priors = {"two": make(2, 1), "three": make(3, 1.0), "other": make(3, 2)}
+    table = ml.Comparison({name: from_the_prior({"x0": each}) for name, each in priors.items()})
+    groups = {frozenset(sweep.models) for sweep in table.sensitivity(factors=[0.9])}
+    assert groups == {frozenset({"two", "three"}), frozenset({"other"})}

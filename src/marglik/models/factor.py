@@ -10,9 +10,8 @@ import numpy as np
 from marglik.arrays import Floats, Values
 from marglik.errors import InputError, PriorError
 from marglik.model import Model
-from marglik.models.factor_axes import rough_fit
+from marglik.models.factor_axes import fitted_triangle, rough_fit
 from marglik.models.factor_likelihood import Scatter
-from marglik.models.factor_loadings import Loadings, Triangle
 from marglik.models.factor_moments import (
     Moments,
     moments_of_covariance,
@@ -22,6 +21,7 @@ from marglik.models.factor_moments import (
 from marglik.models.factor_structure import loading_pattern, most_identifiable
 from marglik.models.overrides import positive_prior
 from marglik.priors import LogNormal
+from marglik.priors.loadings import Loadings
 from marglik.results.posterior import INTERVAL, quantiles
 from marglik.results.result import Result
 from marglik.verdict import Caveat
@@ -179,7 +179,7 @@ def _loadings_prior(
         if len(factors) > len(rows):
             numbers = ", ".join(str(j + 1) for j in factors)
             raise InputError(f"Factors {numbers} outnumber the variables that they all load on.")
-        triangles.append(Triangle.fitted(np.array(rows), np.array(factors), moments, fit, sd))
+        triangles.append(fitted_triangle(np.array(rows), np.array(factors), moments, fit, sd))
     return Loadings(pattern, sd, triangles)
 
 

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from marglik.arrays import Bools, Floats
+from marglik.arrays import Bools, Floats, Ints
+from marglik.models.factor_moments import Moments
+from marglik.priors.loadings import Triangle, lower_form
 
 # Few enough that a needless factor has not yet collapsed on to a single variable.
 EM_STEPS = 40
@@ -33,6 +35,19 @@ def rough_fit(correlation: Floats, nonzero: Bools) -> tuple[Floats, Floats]:
         loadings = np.linalg.solve(square, (cross * nonzero)[:, :, None])[:, :, 0]
         noise = np.maximum(1 - (loadings * cross).sum(axis=1), LEAST_UNIQUENESS)
     return loadings, noise
+
+
+def fitted_triangle(
+    rows: Ints, factors: Ints, moments: Moments, fit: tuple[Floats, Floats], sd: Floats
+) -> Triangle:
+    """From a rough fit's standardised loadings and uniquenesses, and the prior's sds."""
+    guess, noise = fit[0][rows], fit[1][rows]
+    residual = moments.correlation[np.ix_(rows, rows)] - guess @ guess.T
+    block, width = guess[:, factors], (sd[:, factors[0]] / moments.spread)[rows, None]
+    axes = anchor_axes(block, noise, rival_factors(residual, noise, moments.n))
+    basis = np.linalg.qr(axes * width, mode="complete").Q
+    anchored = width * (basis @ lower_form(basis.T @ (block / width)))
+    return Triangle(rows, factors, basis, varimax(anchored))
 
 
 def anchor_axes(loadings: Floats, noise: Floats, rivals: Floats) -> Floats:

@@ -74,6 +74,10 @@ class Prior(ABC):
         """The same family, `factor` times as wide about its centre; None where meaningless."""
         return None
 
+    def replaced_by(self, entry: Any) -> Any:
+        """The prior to which this one's draws are reweighted, when the user asks for `entry`."""
+        return entry
+
     def mark_dependent(self, for_one_point: bool) -> None:
         """Note that the arguments came from other parameters, for a batch or for one point."""
         self.for_one_point = for_one_point

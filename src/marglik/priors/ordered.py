@@ -6,9 +6,11 @@ import numpy as np
 from scipy import special
 
 from marglik.arrays import Bools, Floats
+from marglik.errors import PriorError
 from marglik.priors.base import RESOLUTION_STEP, Prior, as_prior, require, whole_number
 from marglik.priors.batched import Unbatchable
 from marglik.priors.family import Family, Shape
+from marglik.priors.joint import is_dependent
 from marglik.priors.tails import latent_of_log_exponential, log_exponential, log_normal_density
 from marglik.priors.vectors import VectorPrior
 
@@ -93,6 +95,15 @@ class Ordered(VectorPrior):
     def widened(self, factor: float) -> Prior | None:
         wider = self.base.widened(factor)
         return None if wider is None else self._replaced(prior=wider)
+
+    def replaced_by(self, entry: Any) -> Any:
+        # Without the order, the draws would cover one of n! modes, and nothing would show it.
+        if not isinstance(entry, Ordered) and not is_dependent(entry):
+            raise PriorError(
+                "These draws were made in increasing order, so the new prior must keep it: write "
+                f"Ordered(prior, {self.shape[-1]})."
+            )
+        return entry
 
 
 def _log_hazard(z: Floats) -> Floats:

@@ -7,10 +7,12 @@ import numpy as np
 from marglik import priors
 from marglik.errors import InputError
 from marglik.priors.base import Prior, as_prior
+from marglik.priors.loadings import Loadings, Triangle
 from marglik.priors.scipy_scalar import SciPyPrior
 
 FAMILIES: dict[str, Any] = {name: getattr(priors, name) for name in priors.__all__}
 del FAMILIES["Prior"]
+FAMILIES["Loadings"] = Loadings
 
 
 def to_spec(prior: Any) -> dict[str, Any] | None:
@@ -51,6 +53,8 @@ def _scipy_prior(name: str, shape: Any = None, **arguments: Any) -> Prior:
 def _encoded(value: Any) -> Any:
     if isinstance(value, Prior):
         return to_spec(value)
+    if isinstance(value, list) and value and isinstance(value[0], Triangle):
+        return {"triangles": [[part.tolist() for part in each] for each in value]}
     array = np.asarray(value)
     if array.dtype.kind == "f" and not np.isfinite(array).all():  # JSON has no infinity.
         return {"floats": array.astype(str).tolist()}
@@ -60,4 +64,6 @@ def _encoded(value: Any) -> Any:
 def _decoded(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
+    if "triangles" in value:
+        return [Triangle(*map(np.array, each)) for each in value["triangles"]]
     return np.array(value["floats"]).astype(float) if "floats" in value else from_spec(value)

@@ -13,6 +13,7 @@ from marglik.arrays import Floats
 from marglik.engine.weights import effective_size, log_sum, normalised, pareto_k
 from marglik.errors import InputError, PriorError
 from marglik.priors.atoms import Atoms
+from marglik.priors.base import Prior
 from marglik.priors.rows import take_rows
 from marglik.results import doubts, normaliser, reach
 from marglik.results.posterior import Posterior
@@ -113,7 +114,9 @@ def _changes(result: Result, priors: Mapping[str, Any]) -> dict[str, PriorRecord
         if name not in result.priors:
             known = listed(list(result.priors))
             raise PriorError(f"{result.name!r} has no prior named {name!r}. It has {known}.")
-        changes[name] = PriorRecord.of(name, entry)
+        old = (result.origin or result).priors[name].prior
+        new = old.replaced_by(entry) if isinstance(old, Prior) else entry
+        changes[name] = PriorRecord.of(name, new)
     for name, record in changes.items():
         if record.prior is None:
             raise PriorError(

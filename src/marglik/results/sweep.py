@@ -78,9 +78,9 @@ class Sweep:
         declined, least, most = self.factors[~self.supported], covered.min(), covered.max()
         ends = []
         if (declined < least).any():
-            ends.append("narrower" if least == 1 else f"below {multiple(least)} times")
+            ends.append("any narrower" if least == 1 else f"below {multiple(least)} times")
         if (declined > most).any():
-            ends.append("wider" if most == 1 else f"above {multiple(most)} times")
+            ends.append("any wider" if most == 1 else f"above {multiple(most)} times")
         if ends:
             sentences.append(f"Going {' or '.join(ends)} needs a new run.")
         if not self.trusted.any():

@@ -9,7 +9,7 @@ import numpy as np
 
 from marglik.errors import PriorError
 from marglik.priors.atoms import Atoms
-from marglik.priors.base import as_prior
+from marglik.priors.base import Prior, as_prior
 from marglik.priors.joint import is_dependent, named_prior
 from marglik.priors.spec import to_spec
 from marglik.results.digits import multiple
@@ -17,6 +17,7 @@ from marglik.results.result import Result
 from marglik.results.row_priors import takes_batches
 
 NO_WIDTH = "the family has no width to change"
+SIZES = ("shape", "n", "pattern", "triangles")
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,9 +64,9 @@ class Width:
 
     @property
     def identity(self) -> str:
-        """Equal for equal priors."""
+        """Equal for priors that differ only in size, as nested models' do."""
         words: Any = getattr(self.entry, "description", None)
-        return str(to_spec(self.prior) or words or id(self.entry))
+        return _without_size(self.prior) if to_spec(self.prior) else str(words or id(self.entry))
 
     def change(self, factor: float) -> dict[str, Any] | None:
         """The argument of `with_prior`; None if the family cannot be that wide."""
@@ -85,6 +86,13 @@ def widths_of(result: Result) -> Iterator[Width]:
         entry = record.prior
         for attribute in entry.attributes if isinstance(entry, Atoms) else [None]:
             yield _examined(Width(name, entry, attribute), result)
+
+
+def _without_size(value: Any) -> str:
+    if not isinstance(value, Prior):
+        return str([] if value is None else np.unique(value).astype(float).tolist())
+    kept = [_without_size(each) for key, each in value.arguments.items() if key not in SIZES]
+    return f"{repr(value).partition('(')[0]}{kept}"
 
 
 def _examined(width: Width, result: Result) -> Width:
