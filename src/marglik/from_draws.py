@@ -15,6 +15,7 @@ from marglik.priors.joint import JointPrior
 from marglik.priors.unit_cube import UnitCube
 from marglik.results.result import Result, warn_if_untrusted
 from marglik.runtime.options import Options
+from marglik.runtime.trees import digest
 from marglik.verdict import Caveat
 
 FEWEST_DRAWS = 20
@@ -61,7 +62,10 @@ def evidence_from_draws(
     values, log_w = read_draws(draws, space.shapes, weights, log_weights)
     start, caveats = _start(space, values, log_w)
     result = run_model(
-        model, settings, lambda _, tol, effort: ImportanceEngine(space, tol, effort, start)
+        model,
+        settings,
+        lambda _, tol, effort: ImportanceEngine(space, tol, effort, start),
+        digest(np.concatenate([each.ravel() for each in values.values()])),
     )
     codes = {caveat.code for caveat in result.warnings}
     result = result.with_caveats(*(each for each in caveats if each.code not in codes))

@@ -153,9 +153,12 @@ def default_engine(model: Model, tol: float, effort: Effort) -> Engine[Any]:
 
 
 def run_model(
-    model: Model, options: Options, make_engine: EngineFactory = default_engine
+    model: Model,
+    options: Options,
+    make_engine: EngineFactory = default_engine,
+    draws: str | None = None,
 ) -> Result:
-    """All that `evidence` does but warn, with the engine of the caller's choice."""
+    """All that `evidence` does but warn, with the caller's engine and a digest of its `draws`."""
     if not isinstance(model, Model):
         hint = " To run several, use compare." if isinstance(model, Mapping | list | tuple) else ""
         raise InputError(f"Expected a marglik.Model, not a {type(model).__name__}.{hint}")
@@ -168,7 +171,10 @@ def run_model(
         open_checkpoint(options.checkpoint) as checkpoint,
     ):
         saved = None if checkpoint is None else checkpoint.load()
-        record = saved or Record(seed, entropy, options.effort, options.tol)
+        record = saved or Record(seed, entropy, options.effort, options.tol, draws=draws)
+        if checkpoint is not None and record.draws != draws:
+            began = "from given draws, with no search" if draws is None else "without these draws"
+            raise checkpoint.refusal(f"that run began {began}")
         caveats = [OTHER_SEED] if options.rng is not None and record.entropy != entropy else []
         mass = prior_mass(model, options, record.entropy, default_engine)
         engine = make_engine(model, mass.tol_left(options.tol), options.effort)

@@ -135,3 +135,13 @@ def test_bad_draws(change, options, message):
 def test_a_unit_cube_model_is_refused():
     with pytest.raises(ml.InputError, match="unit-cube"):
         ml.evidence_from_draws(ml.Model.from_unit_cube(np.sum, np.sqrt, 2), np.ones((100, 2)))
+
+
+def test_a_checkpoint_belongs_to_its_draws(tmp_path):
+    options = {"rng": 0, "checkpoint": tmp_path / "run.ckpt"}
+    first = ml.evidence_from_draws(MODEL, posterior(), **options)
+    assert ml.evidence_from_draws(MODEL, posterior(), **options).log_z == first.log_z
+    with pytest.raises(ml.CheckpointError, match="no search"):
+        ml.evidence(MODEL, **options)
+    with pytest.raises(ml.CheckpointError, match="without these draws"):
+        ml.evidence_from_draws(MODEL, posterior(3000), **options)

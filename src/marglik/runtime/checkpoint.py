@@ -60,6 +60,7 @@ class Record:
     caveats: tuple[Caveat, ...] = ()
     outcome: Outcome | None = None
     written_by: str = __version__
+    draws: str | None = None  # A digest of the user's draws, if they took the place of the search.
 
 
 class Checkpoint:
