@@ -63,7 +63,7 @@ class Model:
         self.prior: dict[str, Any] = {} if isinstance(prior, UnitCube) else dict(prior)
         self.log_likelihood = log_likelihood
         self.vectorized = bool(vectorized)
-        self.name = name
+        self.name = None if name is None else str(name)
         self.data = data
         self.data_x = None if data_x is None else np.asarray(data_x)
         self.mock = mock

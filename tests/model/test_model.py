@@ -148,6 +148,16 @@ def test_unit_cube_in_one_dimension_may_return_a_vector_of_one():
     assert model.evaluate(np.zeros((2, 1))).tolist() == [-4, -4]
 
 
+def test_swapped_unit_cube_functions_are_refused():
+    model = ml.Model.from_unit_cube(lambda u: 20 * u - 10, lambda x: -x @ x, 3)
+    with pytest.raises(ml.ModelError, match="order of arguments"):
+        model.evaluate(POINTS)
+
+
+def test_a_number_may_name_a_model():
+    assert str(ml.evidence(ml.Model({}, lambda p: 0.0, name=3))).startswith("3: log Z")
+
+
 @pytest.mark.parametrize("transform", [lambda u: None, lambda u: u[7], lambda u: u[:2]])
 def test_a_broken_transform_is_named(transform):
     model = ml.Model.from_unit_cube(np.sum, transform, 3, names=["a", "b", "c"])

@@ -85,6 +85,7 @@ def test_the_g_prior_emits_no_log_z(regress, words):
         (["y ~ age", "y ~ 1", "--all-subsets"], "one formula"),
         (["y ~ age", "--prior", "Normal(0, sd=1)"], "NAME=PRIOR"),
         (["y ~ age", "--g-prior", "many"], "positive number"),
+        (["y ~ age", "--prior", "noise_sd=Gamma(2, 1)"], "Gamma(a, rate=...)"),
         (["y ~ age", "--g-prior", "n", "--out", "run.mlk"], "--json"),
         (["y ~ age", "--model-prior", "by-size"], "--all-subsets"),
     ],

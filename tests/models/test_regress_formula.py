@@ -47,6 +47,7 @@ def test_any_name_can_be_used_bare_or_in_backticks(name, spelling):
         ("y ~ C(level)", "y ~ C(group, contr.treatment('b'))"),
         ("y ~ poly(x, degree=2, raw=True)", "y ~ x + {x**2}"),
         ("y ~ (x + z)^2", "y ~ x * z"),
+        ("y ~ x * z - x:z", "(y) ~ x + z"),
         ("y ~ I(x - x.mean()) + sqrt(z)", "y ~ scale(x) + np.power(z, 5e-1)"),
         ("y ~ I(group == 'a')", "y ~ I(level < 5)"),
         ("log(y) ~ . - level - group", "log(y) ~ x + z"),
@@ -60,6 +61,17 @@ def test_a_name_that_is_also_an_expression_needs_backticks():
     table = TABLE.assign(**{"x+z": TABLE["level"]})
     assert log_z(table, "y ~ x+z") == log_z(TABLE, "y ~ x + z")
     assert log_z(table, "y ~ `x+z`") == log_z(TABLE, "y ~ level")
+
+
+def test_categories_ignore_spacing_and_point_out_case():
+    spaced = np.resize(
+        ["New York", "b", "c", "New\u00a0York", "b ", "c", "New  York", "b", "c"], 24
+    )
+    assert log_z(TABLE.assign(group=spaced), "y ~ group") == pytest.approx(
+        log_z(TABLE, "y ~ group")
+    )
+    model = regression(TABLE.assign(group=np.resize(["m", "F", "M"], 24)), "y ~ group")
+    assert "In 'group', 'M', 'm' count as different categories." in model.notes
 
 
 def test_dates_are_days():
@@ -86,6 +98,10 @@ def test_every_model_uses_the_rows_that_all_can():
         (["y ~ weight"], "no column 'weight'"),
         (["y ~ x + x^2"], r"I\(x\^2\)"),
         (["y ~ x + log(x)**2"], r"I\(log\(x\)\^2\)"),
+        (["y ~ x + x:x"], r"I\(x\^2\)"),
+        (["y ~ x * x"], r"I\(x\^2\)"),
+        (["y - z ~ x"], r"I\(y - z\)"),
+        (["y ~ x - z"], "no z to remove"),
         (["y = x"], "response ~ predictors"),
         (["~ x"], "response ~ predictors"),
         (["y + z ~ x"], "one response"),

@@ -57,6 +57,7 @@ def test_an_untrusted_run_is_reported_with_status_3(report):
     ("arguments", "message"),
     [
         (["a.mlk", "absent.mlk"], "absent.mlk"),
+        (["empty"], "no .mlk files"),
         (["a.mlk", "b.mlk"], "different data"),
         (["a.mlk", "--out", "b.mlk"], "saved results"),
     ],
@@ -64,6 +65,7 @@ def test_an_untrusted_run_is_reported_with_status_3(report):
 def test_bad_input_gets_one_message_and_loses_nothing(arguments, message, tmp_path):
     bare(0.0, data=np.zeros(2)).save(tmp_path / "a.mlk")
     bare(1.0, data=np.ones(2)).save(tmp_path / "b.mlk")
+    (tmp_path / "empty").mkdir()
     done = marglik("report", *arguments, folder=tmp_path)
     assert done.returncode == 2
     assert message in " ".join(done.stderr.split())

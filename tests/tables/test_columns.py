@@ -110,3 +110,11 @@ def test_covariance_matrices(tmp_path, content):
 def test_what_is_not_a_covariance_is_refused(matrix, message):
     with pytest.raises(InputError, match=message):
         covariance_table(matrix)
+
+
+def test_a_row_counter_is_left_out_unless_it_is_named():
+    table = pd.DataFrame({"id": np.arange(101, 121), "x": np.sin(np.arange(20))})
+    columns = numeric_columns(table)
+    assert columns.names == ("x",)
+    assert "'id', which only numbers the rows" in columns.notes[0]
+    assert numeric_columns(table, ["id", "x"]).names == ("id", "x")

@@ -12,6 +12,8 @@ import typer
 
 RUN, OUTPUT, COSTLY = "Run", "Output", "Costly models"
 SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+# Whoever gives such a name expects that format, or has named a file that must not be lost.
+OTHER_FORMATS = {".csv", ".tsv", ".txt", ".xlsx", ".json", ".md", ".pdf", ".png", ".html", ".py"}
 
 
 class Effort(StrEnum):
@@ -42,7 +44,15 @@ def file_or_folder(default_name: str) -> Callable[[str], Path]:
 
     def parse(text: str) -> Path:
         path = Path(text).expanduser()
-        return path / default_name if path.is_dir() or str(text).endswith(("/", os.sep)) else path
+        if path.is_dir() or str(text).endswith(("/", os.sep)):
+            return path / default_name
+        suffix = Path(default_name).suffix
+        if path.suffix.lower() in OTHER_FORMATS - {suffix}:
+            raise typer.BadParameter(
+                f"this writes a {suffix} file, so it will not overwrite or make {path.name}. For "
+                "tables, use --json, or `marglik report` with --csv or --markdown."
+            )
+        return path
 
     return parse
 

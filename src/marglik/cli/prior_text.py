@@ -1,6 +1,7 @@
 """Priors typed on the command line, as they are written in Python."""
 
 import ast
+import inspect
 from typing import Any
 
 from marglik.errors import InputError
@@ -45,7 +46,13 @@ def parse_prior(text: str | None, flag: str) -> Any:
         ) from None
     if family not in FAMILIES:
         raise InputError(f"{flag} has no prior {family!r}. Choose from {', '.join(FAMILIES)}.")
+    make = getattr(marglik, family)
     try:
-        return getattr(marglik, family)(*arguments, **keywords)
-    except (TypeError, InputError) as error:
-        raise InputError(f"{flag} {text}: {error}") from None
+        return make(*arguments, **keywords)
+    except TypeError:
+        usage = [
+            f"{name}=..." if each.kind is each.KEYWORD_ONLY else name
+            for name, each in inspect.signature(make).parameters.items()
+            if name != "shape"
+        ]
+        raise InputError(f"{flag} {text}: write {family}({', '.join(usage)}).") from None

@@ -46,12 +46,19 @@ def report(
             raise InputError(
                 f"{path} names saved results, not a page or a table. Give another name."
             )
-    comparison = _gathered([file for run in runs for file in sorted(run.glob("*.mlk")) or [run]])
+    comparison = _gathered([file for run in runs for file in _files_in(run)])
     if csv is not None:
         comparison.to_csv(csv)
     if markdown is not None:
         comparison.to_markdown(markdown)
     RunOptions(json=json, report=page).finish(comparison, show_winner=len(comparison.results) == 1)
+
+
+def _files_in(run: Path) -> list[Path]:
+    files = sorted(run.glob("*.mlk")) if run.is_dir() else [run]
+    if not files:
+        raise InputError(f"The folder {run} holds no .mlk files. A command's --out writes them.")
+    return files
 
 
 def _gathered(runs: list[Path]) -> Any:

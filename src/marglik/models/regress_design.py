@@ -241,7 +241,17 @@ def _variable(
         times = time_column(frame, name, dates=dates)
         notes += [*times.notes, f"{name!r} is measured in days from {times.label(0)}."]
         return times.values
-    return pd.Categorical(as_text(column).replace("", None))
+    return _categories(column, name, notes)
+
+
+def _categories(column: pd.Series, name: str, notes: list[str]) -> pd.Categorical:
+    """Spacing cannot be seen, so it never parts two categories. Case might be meant to."""
+    text = as_text(column).str.replace("[\\s\u00a0]+", " ", regex=True)
+    categories = pd.Categorical(text.replace("", None))
+    levels = categories.categories
+    if len(alike := levels[levels.str.casefold().duplicated(keep=False)]):
+        notes.append(f"In {name!r}, {listed(alike, 6)} count as different categories.")
+    return categories
 
 
 def _without_unused(column: pd.Series) -> Any:

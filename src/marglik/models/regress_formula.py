@@ -8,13 +8,13 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import pandas as pd
 from formulaic import Formula
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
+from formulaic.parser.types import Token
 
 from marglik.errors import InputError
 from marglik.tables.columns import find_column
@@ -66,7 +66,7 @@ def parse(text: str, frame: pd.DataFrame, not_in_dot: Sequence[str | None] = ())
         if name not in not_in_dot and at not in in_response
     ]
     with explained(text, columns):
-        _refuse_bare_power(aliased, text, columns)
+        _refuse_arithmetic(aliased, text, columns)
         if len(others) > MAX_COEFFICIENTS and any(each.token == "." for each in tokenize(aliased)):
             raise InputError(
                 f"The dot in {text!r} stands for {len(others):,} columns, and the limit is "
@@ -125,12 +125,27 @@ def _needs_no_quotes(name: str, columns: Sequence[str]) -> bool:
     )
 
 
-def _refuse_bare_power(aliased: str, text: str, columns: Sequence[str]) -> None:
-    """In a formula, x^2 crosses x with itself, which silently gives just x."""
-    for base, operator in pairwise(tokenize(aliased)):
-        if operator.token == "**" and positions_in(base.token):
-            name = _restored(base.token, columns)
+def _refuse_arithmetic(aliased: str, text: str, columns: Sequence[str]) -> None:
+    """A formula silently reads x^2 and x * x as x, and a - b as a."""
+    response, predictors = aliased.split("~")
+    if any(each.kind is Token.Kind.OPERATOR for each in tokenize(response)):
+        raise InputError(
+            f"{text!r} must have one response. To calculate it, write "
+            f"I({text.partition('~')[0].strip()})."
+        )
+    tokens = ["", *(each.token for each in tokenize(predictors)), ""]
+    for before, operator, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        is_power = operator == "**" or (operator in ("*", ":") and after == before)
+        if is_power and positions_in(before):
+            name = _restored(before, columns)
             raise InputError(
                 f"In {text!r}, a power of {name} would mean {name} itself. Write I({name}^2) for "
                 f"its square, or poly({name}, 2) for a quadratic."
+            )
+        is_lone = positions_in(after) and tokens.count(after) == 1
+        if operator == "-" and is_lone and "." not in tokens:
+            name = _restored(after, columns)
+            raise InputError(
+                f"In {text!r}, a minus removes a term, but there is no {name} to remove. For a "
+                f"difference, write I(... - {name}); for a negative slope, just + {name}."
             )

@@ -88,6 +88,11 @@ class UnitCube:
         if np.isnan(vectors).any():
             where = describe_row({"u": cube}, int(np.isnan(vectors).any(axis=1).argmax()))
             raise ModelError(f"prior_transform returned NaN or nothing at {where}.")
+        if vectors.shape[1] < self.ndim:
+            raise ModelError(
+                f"prior_transform returned only {vectors.shape[1]} of {self.ndim} values. The "
+                "order of arguments is from_unit_cube(log_likelihood, prior_transform, ndim)."
+            )
         return vectors
 
     def to_chart(self, latent: Floats, mask: Bools) -> tuple[Floats, Floats]:

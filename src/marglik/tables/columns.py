@@ -13,6 +13,8 @@ from marglik.arrays import Bools, Floats, Ints
 from marglik.errors import InputError
 from marglik.tables.cells import DATE, as_text, counted, listed, parse_numbers
 
+# In fewer rows than this, measurements might go up in ones by chance.
+FEWEST_COUNTED = 10
 _NUMBER_LIKE = "[-+\u2212<>~($€£ ]*[.,]?[0-9][0-9.,' \u00a0]*([eE][-+]?[0-9]+)?[-)%€ ]*"
 
 
@@ -195,7 +197,17 @@ def _default_names(frame: pd.DataFrame, notes: list[str]) -> list[str]:
     ]
     if others := [name for name in frame.columns if name not in names]:
         notes.append(f"Left out {listed(others)}: text, dates, row labels or empty.")
+    counters = [name for name in names if _counts_rows(frame[name])]
+    if 0 < len(counters) < len(names):
+        notes.append(f"Left out {listed(counters)}, which only numbers the rows.")
+        return [name for name in names if name not in counters]
     return names
+
+
+def _counts_rows(column: pd.Series) -> bool:
+    if column.dtype.kind not in "iuf" or len(column) < FEWEST_COUNTED:
+        return False
+    return bool((np.diff(column.to_numpy(float, na_value=np.nan)) == 1).all())
 
 
 def _refuse_redundant(values: Floats, names: list[str]) -> None:
