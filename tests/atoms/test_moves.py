@@ -17,7 +17,10 @@ from marglik.atoms.moves.birth import BirthOrDeath
 from marglik.atoms.sweep import GeneralMover
 from marglik.atoms.walk import Anchor, Walk
 
-PARTICLES = 3000
+# With this many, the control at the end is expected to be 8 standard errors out.
+PARTICLES = 24_000
+# A linear model's draws cost far more.
+LINEAR_PARTICLES = 3000
 # Some thousand comparisons are made in all.
 LIMIT = 4.5
 
@@ -72,13 +75,14 @@ def setting(name, beta, anchored=False):
         general_model() if name == "general" else linear_model(name),
         np.random.default_rng(1),
     )
-    points = model.space.sample(30 * PARTICLES, rng)
+    n = PARTICLES if name == "general" else LINEAR_PARTICLES
+    points = model.space.sample((30 if beta else 2) * n, rng)
     anchor = Anchor(np.array([0.5, 0.0]), np.array([0.6, 1.0])) if anchored else None
     log_l = model.evaluate(points)
     log_chance = beta * log_l + ((1 - beta) * anchor.log_pull(points) if anchor else 0)
     kept = np.flatnonzero(np.log(rng.random(len(points))) < log_chance - log_chance.max())
-    assert len(kept) > PARTICLES / 2
-    rows = kept[100:][:PARTICLES]
+    assert len(kept) > n / 2
+    rows = kept[100:][:n]
     return model, points[rows], log_l[rows], anchor, Guide(model.space, points[kept[:100]])
 
 
@@ -94,10 +98,10 @@ def features(walk):
     return np.array(columns, dtype=float)
 
 
-def largest_shift(move, name, beta, rounds, anchored=False):
+def largest_shift(move, name, beta, rounds, anchored=False, seed=2):
     """In standard errors of the change in each feature's mean."""
     model, points, log_l, anchor, guide = setting(name, beta, anchored)
-    rng = np.random.default_rng(2)
+    rng = np.random.default_rng(seed)
     walk = Walk(model.space, model.evaluate, points.copy(), log_l.copy(), beta, anchor, guide, rng)
     before = features(walk)
     for _ in range(rounds):
@@ -151,6 +155,7 @@ class CarelessBirth(BirthOrDeath):
         return rate
 
 
-def test_the_test_catches_a_slightly_wrong_move():
+@pytest.mark.parametrize("seed", range(5))
+def test_the_test_catches_a_slightly_wrong_move(seed):
     careless = CarelessBirth(MOVES[0].family)
-    assert largest_shift(careless, "general", 0.0, rounds=12) > LIMIT
+    assert largest_shift(careless, "general", 0.0, rounds=12, seed=seed) > LIMIT
