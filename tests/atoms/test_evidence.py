@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 
 import marglik as ml
 from marglik.atoms import batch, pilot
+from marglik.errors import NothingAllowedError
 from tests.atoms import problems
 from tests.atoms.problems import assert_close
 
@@ -88,13 +89,14 @@ def test_forbidding_a_place_does_not_change_the_prior():
     assert_close(result, np.log(terms.sum()), terms / terms.sum(), first=1, within=0.02)
 
 
-def test_nothing_allowed(monkeypatch):
+@pytest.mark.parametrize(("max_calls", "tried"), [(None, "40,256"), (5000, r"[45],\d+")])
+def test_nothing_allowed(monkeypatch, max_calls, tried):
     monkeypatch.setattr(pilot, "MOST_PRIOR_DRAWS", 30_000)
     model = ml.Model(
         problems.toy().prior, lambda p: np.full(len(p["atoms"].active), -1e300), vectorized=True
     )
-    with pytest.raises(ml.ModelError, match=r"allowed 0 of [\d,]+ points"):
-        ml.evidence(model, rng=0)
+    with pytest.raises(NothingAllowedError, match=f"allowed 0 of {tried} points"):
+        ml.evidence(model, rng=0, max_calls=max_calls)
 
 
 def test_a_datum_far_in_the_tail_and_a_huge_offset():

@@ -140,7 +140,10 @@ class AnnealingEngine:
         space, pilot, patience = self.space, state.pilot, self._patience(state)
         if pilot is None:
             anchor = state.earlier.plan.ladder.anchor if state.earlier else None
-            return replace(state, pilot=pilots.begin_pilot(space, self.mover, anchor, target, rng))
+            pilot = pilots.begin_pilot(
+                space, self.mover, anchor, target, rng, first=not state.attempt
+            )
+            return replace(state, pilot=pilot)
         rough = len(self.anchored) > 0 and pilot.ladder.anchor is None
         if rough and len(pilot.snapshots) >= FEWEST_RECORDED:
             anchor = pilots.anchor_at(space, pilot, self.anchored)

@@ -90,22 +90,25 @@ def allowed_draws(
     target: Target,
     rng: np.random.Generator,
     least: int = 0,
+    first: bool = False,
 ) -> tuple[Floats, Floats, Ints]:
     """n starting points that the likelihood allows, and the running count of draws at each.
 
-    With `least`, that many will do once the draws have reached their limit.
+    With `least`, that many will do once the draws have reached their limit. In the `first` search
+    of a run, finding none at all is an error even if it is the budget that ends the search.
     """
     found: list[tuple[Floats, Floats, Ints]] = []
     drawn = kept = 0
     while kept < n:
-        if least and drawn >= MOST_PRIOR_DRAWS:
+        room = target.calls_left if first and drawn and not kept else PRIOR_DRAWS_AT_ONCE
+        if least and (drawn >= MOST_PRIOR_DRAWS or room < 1):
             if kept >= least:
                 break
             raise (ModelError if kept else NothingAllowedError)(
                 f"The likelihood allowed {kept} of {drawn:,} points drawn from the prior, too few "
                 "to start from. It gave -inf (or -1e30 and less, which counts as -inf) at the rest."
             )
-        size = min(int(np.ceil((n - kept) * (drawn + 1) / (kept + 1))), PRIOR_DRAWS_AT_ONCE)
+        size = min(int(np.ceil((n - kept) * (drawn + 1) / (kept + 1))), PRIOR_DRAWS_AT_ONCE, room)
         points = space.sample(size, rng)
         if anchor:
             points[:, : space.n_ordinary] = anchor.mean + anchor.sd * points[:, : space.n_ordinary]
@@ -118,10 +121,15 @@ def allowed_draws(
 
 
 def begin_pilot(
-    space: AtomSpace, mover: Mover, anchor: Anchor | None, target: Target, rng: np.random.Generator
+    space: AtomSpace,
+    mover: Mover,
+    anchor: Anchor | None,
+    target: Target,
+    rng: np.random.Generator,
+    first: bool = False,
 ) -> Pilot:
     points, log_l, tries = allowed_draws(
-        space, anchor, PARTICLES, target, rng, least=FEWEST_PARTICLES // 2
+        space, anchor, PARTICLES, target, rng, least=FEWEST_PARTICLES // 2, first=first
     )
     log_allowed = np.log([len(tries) / tries[-1]])
     ladder = Ladder(np.zeros(1), log_allowed, np.array([log_l.mean()]), (), anchor)
