@@ -54,7 +54,7 @@ class Chains:
         """Propose independent draws."""
         return self._consider(self.proposal.draw(self.space, len(self.z), self.rng), 0.0)
 
-    def wander(self, step: float, drift: bool = True) -> Bools:
+    def wander(self, step: float | Floats, drift: bool = True) -> Bools:
         """Propose a nearby point, in the shape of a component that the chain belongs to."""
         steps = np.minimum(step * np.exp(self.rng.uniform(*STEP_JITTER, len(self.z))), 1.0)
         return self._consider(
@@ -117,6 +117,17 @@ class Chains:
                 step = adapted(step, self.wander(2 * step, drift=False))
             seen.append(self.log_weights)
         return np.array(seen)
+
+    def scatter(self, moves: int) -> None:
+        """Part copies of points, each with a step of its own. This is for fits: it is not exact."""
+        steps = np.full(len(self.z), 2 * self.space.ndim**-0.5)
+        for move in range(moves):
+            if move % 6 == 5:
+                self.redraw()
+            elif move % 3 == 1 and self.funnel is not None:
+                self.stretch(self.funnel)
+            else:
+                steps = np.minimum(steps * np.where(self.wander(steps, drift=False), 1.8, 0.6), 2.0)
 
     def _labels(self) -> Ints:
         cumulative = np.exp(self.terms - self.log_q).cumsum(axis=0)

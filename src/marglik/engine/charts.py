@@ -1,5 +1,7 @@
 """Choose, coordinate by coordinate, between the latent and the natural form of a parameter."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from marglik.arrays import Bools, Floats
@@ -17,6 +19,17 @@ def to_chart(space: Space, z: Floats, chart: Bools) -> tuple[Floats, Floats]:
         return z, np.zeros(len(z))
     points, log_diagonal = space.to_chart(z, chart)
     return points, log_diagonal.sum(axis=1)
+
+
+def to_charts(space: Space, z: Floats, charts: list[Bools]) -> Iterator[tuple[Floats, Floats]]:
+    """`to_chart` for each of several, with every coordinate converted only once."""
+    union = np.any(charts, axis=0)
+    points, log_diagonal = space.to_chart(z, union) if union.any() else (z, z)
+    for chart in charts:
+        if union.any() and (chart == union).all():
+            yield points, log_diagonal.sum(axis=1)
+        else:
+            yield np.where(chart, points, z), log_diagonal[:, chart].sum(axis=1)
 
 
 def from_chart(space: Space, points: Floats, chart: Bools) -> Floats:

@@ -18,6 +18,7 @@ SPLIT_PENALTY = 1.2  # nats for each parameter that an overlapping split adds
 SPLIT_ITERATIONS = 6
 ISLAND_OVERLAP = 0.02
 ROUNDING = 1e-13
+THINNEST = 1e-11  # relative to the widths along the axes
 
 
 def moments(x: Floats, counts: Floats) -> tuple[Floats, Floats]:
@@ -43,7 +44,16 @@ def covariance_root(covariance: Floats, count: float, like: Gaussians | None = N
     shrinkage = ndim / max(count * logs.var(), ndim)
     logs = (1 - shrinkage) * (logs + min(1.0, ndim / count)) + min(1.0, 2 / count)
     root = sd[:, None] * (axes * np.exp(logs / 2)) @ axes.T
-    return root if like is None else like.roots[0] @ root
+    return root if like is None else _resolvable(like.roots[0] @ root)
+
+
+def _resolvable(root: Floats) -> Floats:
+    """Widen any direction so thin that rounding would make the density disagree with the draws."""
+    sd = np.linalg.norm(root, axis=1, keepdims=True)
+    if np.linalg.slogdet(root / sd)[1] > np.log(THINNEST):
+        return root
+    axes, widths, turn = np.linalg.svd(root / sd)
+    return sd * (axes * np.maximum(widths, THINNEST)) @ turn
 
 
 def responsibilities(log_terms: Floats) -> Floats:

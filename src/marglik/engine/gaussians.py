@@ -81,7 +81,8 @@ class Gaussians:
 def draw_scales(size: int, rng: np.random.Generator) -> Floats:
     """What to multiply standard normal rows by, to draw from a whitened component."""
     scales = np.ones(size)
-    heavy = rng.random(size) < HEAVY_SHARE
+    # A fixed count: were it left to chance, it would be most of a good fit's error, and skewed.
+    heavy = rng.permutation(size) + rng.random() < HEAVY_SHARE * size
     scales[heavy] = HEAVY_SCALE * np.sqrt(HEAVY_DEGREES / rng.chisquare(HEAVY_DEGREES, heavy.sum()))
     return scales
 

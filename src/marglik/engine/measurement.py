@@ -125,7 +125,7 @@ def _retry(run: Context, state: State, strays: Cloud, walkers: Cloud) -> State:
     size = min(run.sizes.witnesses, run.target.calls_left // 100 + 1)
     start = strays.weighted(0.0).resampled(size, run.rng)
     chains = state.chains(run, start)
-    chains.spread(run.sizes.witness_steps)
+    chains.scatter(run.sizes.witness_steps)
     total = max(np.exp(state.pool.log_w).sum(), state.pilot.effective_size)
     lesson = chains.cloud.weighted(min(0.0, np.log(LESSON_SHARE * total / size)))
     return replace(

@@ -17,6 +17,7 @@ from marglik.priors.space import Space
 
 MOST_SIGHTINGS = 3000
 NEGLIGIBLE_MASS = 2e-3
+RIDGE_SHARE = 0.2
 RUGGED_ROUNDS = 2
 MOST_SWEEP_DOUBLINGS = 4
 LARGEST_SWEEP = 600_000
@@ -40,7 +41,7 @@ def scout_round(run: Context, state: State) -> State:
     # Climbers stranded along one ridge would pass for new peaks for ever.
     far_off = uncovered(space, found, seeds, state.pool_log_z + (10 + space.ndim) * (rounds > 0))
     missed = found[far_off | found.converged & uncovered(space, found, seeds, state.pool_log_z)]
-    gained = np.exp(missed.log_z - np.logaddexp(peaks.log_z, state.pool_log_z))
+    gained = _gain(missed, peaks, state.pool_log_z)
     dry = 0 if gained > NEGLIGIBLE_MASS else state.dry_rounds + 1
     high = seen[seen.log_p > _typical_floor(state)]
     sightings = (state.sightings + high).subset(MOST_SIGHTINGS, run.rng)
@@ -66,6 +67,16 @@ def scout_round(run: Context, state: State) -> State:
     elif uneven and not sizes.always_temper:
         doubts.append(caveats.uneven_peaks())
     return hand_over(run, replace(state, caveats=(*state.caveats, *doubts)))
+
+
+def _gain(missed: Peaks, peaks: Peaks, pool_log_z: float) -> float:
+    """The share of the posterior in new modes."""
+    log_total = np.logaddexp(peaks.log_z, pool_log_z)
+    # Where true peaks can be reached, a climber that stopped short is most likely on a ridge's
+    # far end. The proposal will cover it, but it is no sign of more modes.
+    stranded = ~missed.converged & (missed.log_masses < log_total + np.log(RIDGE_SHARE))
+    modes = missed[~stranded] if peaks.converged[:1].any() else missed
+    return float(np.exp(modes.log_z - log_total))
 
 
 def _climb_from_particles(run: Context, state: State) -> Peaks:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from marglik.arrays import Bools, Floats, Ints
-from marglik.engine.charts import from_chart, to_chart
+from marglik.engine.charts import from_chart, to_chart, to_charts
 from marglik.engine.cloud import squared_norm
 from marglik.engine.gaussians import Gaussians, draw_scales, draw_scales_given
 from marglik.engine.triangular import Triangular
 from marglik.engine.warps import Affine, LogOdds, Margins, Radial
-from marglik.engine.weights import log_sum, normalised
+from marglik.engine.weights import log_sum, resample
 from marglik.priors.space import Space
 
 Warp = Affine | LogOdds | Triangular | Margins | Radial
@@ -37,7 +37,9 @@ class Piece:
         return replace(self, gaussians=self.gaussians.scaled(log_factor))
 
     def to_base(self, space: Space, z: Floats) -> tuple[Floats, Floats]:
-        x, log_jacobian = to_chart(space, z, self.chart)
+        return self._warped(*to_chart(space, z, self.chart))
+
+    def _warped(self, x: Floats, log_jacobian: Floats) -> tuple[Floats, Floats]:
         for warp in self.warps:
             x, change = warp.forward(x)
             log_jacobian = log_jacobian + change
@@ -49,7 +51,10 @@ class Piece:
         return from_chart(space, x, self.chart)
 
     def log_terms(self, space: Space, z: Floats) -> Floats:
-        x, log_jacobian = self.to_base(space, z)
+        return self.log_terms_in_chart(*to_chart(space, z, self.chart))
+
+    def log_terms_in_chart(self, points: Floats, log_jacobian: Floats) -> Floats:
+        x, log_jacobian = self._warped(points, log_jacobian)
         terms = self.gaussians.log_terms(x) + log_jacobian
         return np.where(np.isfinite(terms), terms, -np.inf)
 
@@ -72,7 +77,9 @@ class Proposal:
 
     def log_terms(self, space: Space, z: Floats) -> Floats:
         """(components, n): the weighted log density of every component of every piece."""
-        return np.vstack([piece.log_terms(space, z) for piece in self.pieces])
+        charted = to_charts(space, z, [piece.chart for piece in self.pieces])
+        pairs = zip(self.pieces, charted, strict=True)
+        return np.vstack([piece.log_terms_in_chart(*points) for piece, points in pairs])
 
     def log_density(self, space: Space, z: Floats) -> Floats:
         rows = max(256, CHUNK_FLOATS // (len(self.log_weights) + space.ndim))
@@ -80,7 +87,7 @@ class Proposal:
         return np.concatenate([log_sum(self.log_terms(space, chunk), axis=0) for chunk in chunks])
 
     def draw(self, space: Space, size: int, rng: np.random.Generator) -> Floats:
-        labels = rng.choice(len(self.log_weights), size, p=normalised(self.log_weights))
+        labels = rng.permutation(resample(self.log_weights, size, rng))
         z = rng.standard_normal((size, space.ndim)) * draw_scales(size, rng)[:, None]
         for piece, rows, own in self._groups(labels):
             z[rows] = piece.from_base(space, piece.gaussians.colour(z[rows], own))

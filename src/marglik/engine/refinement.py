@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from marglik.engine.balancing import balanced
 from marglik.engine.cloud import Cloud
 from marglik.engine.clustering import MOST_COMPONENTS
 from marglik.engine.contract import BudgetSpent
@@ -19,12 +20,7 @@ from marglik.engine.weights import effective_size, log_sum
 
 AIM = 0.72  # of tol: a pilot's variance is uncertain, and the audit adds to the error
 MOST_FITS = 12
-WIDE_FITS = (
-    2,
-    3,
-    5,
-    8,
-)  # rotations are costly, so once they lose they are retried only now and then
+WIDE_FITS = (2, 3, 5, 8)  # rotations are costly, so once they lose they are seldom retried
 ROUND_GROWTH = 1.5
 LARGEST_ROUND = 30_000
 HEAVY_WEIGHT = 4.0  # relative to the mean
@@ -33,6 +29,7 @@ MOST_COPIES = 500
 SPREADING_MOVES = 4
 PROGRESS = 0.75  # a round that keeps more of the variance than this has stalled
 POOR_EFFICIENCY = 0.02  # below it, chains teach the fit more than draws do
+GOOD_VARIANCE = 8.0
 ANNEALING_VARIANCE = 30.0  # above it, annealed draws are cheaper than plain ones
 NET_SHARE = 0.1  # of the Laplace approximations, relative to the fit
 CROWD_SHARE = 2.0  # the same, where modes are too many to fit
@@ -112,7 +109,7 @@ def _heavy_draws_spread(run: Context, state: State) -> Cloud:
         return draws.weighted(np.minimum(draws.log_w, log_ceiling + 1))
     start = draws[heavy].resampled(copies, run.rng)
     chains = state.chains(run, start)
-    chains.spread(SPREADING_MOVES + run.space.ndim // 2)
+    chains.scatter(SPREADING_MOVES + run.space.ndim // 2)
     return draws[~heavy] + chains.cloud.weighted(log_mass - np.log(copies))
 
 
@@ -125,7 +122,9 @@ def fit(run: Context, state: State) -> State:
     if tally.n_allowed:
         outliers = tally.kept[np.argsort(-tally.kept.log_w)[:OUTLIER_CLIMBS]]
         state = climb_outliers(run, state, outliers[outliers.log_w > tally.log_z + np.log(100)])
-    if tally.n and tally.effective_size < min(POOR_EFFICIENCY * tally.n, 10 + 2 * space.ndim):
+    collapsed = tally.effective_size < min(POOR_EFFICIENCY * tally.n, 10 + 2 * space.ndim)
+    # After good pilots, a collapse is one outlier, and no reason to throw the pool away.
+    if tally.n and collapsed and not _had_good_pilot(state):
         state = _walked(run, state)
     elif tally.n:
         state = _pooled(run, state)
@@ -136,9 +135,17 @@ def fit(run: Context, state: State) -> State:
     reached = np.vstack([state.pool.z, state.walkers.z, _notable_peaks(run, state).z])
     proposal = Proposal.of(pieces + _safety_net(run, state, pieces), reach_of(reached))
     plain = Proposal.of(pieces[:1], proposal.reach).pieces
+    known = state.pool[np.isfinite(state.pool.log_l)]
+    if state.sampler is not None and state.fits > 1 and len(known):
+        proposal = balanced(space, proposal, list(state.sampler.proposal.pieces), known)
     return replace(
         state, stage="pilot", seeds=plain, sampler=Sampler(proposal), fits=state.fits + 1
     )
+
+
+def _had_good_pilot(state: State) -> bool:
+    about_right = state.pilot.log_z < state.pool_log_z + 1
+    return about_right and min(state.variances, default=np.inf) < GOOD_VARIANCE
 
 
 def _seeds(run: Context, state: State) -> list[Piece]:

@@ -41,7 +41,9 @@ def scout(
         np.concatenate([np.arange(len(r)) for r in rankings]).argsort()
     ]
     candidates = seen[by_rank[np.sort(np.unique(by_rank, return_index=True)[1])]]
-    if len(peaks):
+    # Running out in mid-stage would lose the peaks that the stage has found.
+    candidates = candidates[: target.calls_left // (2 * len(VALLEY_PROBES))]
+    if len(peaks) and len(candidates):
         apart = _across_valley(space, target, peaks, candidates)
         count = np.clip(apart.sum(), climbs, 3 * climbs)
         candidates = candidates[np.argsort(~apart, kind="stable")[:count]]
