@@ -39,3 +39,31 @@ def test_no_atoms_and_constant_array_attributes():
     (only,) = summarise_components(AtomValues(atoms, np.ones((5, 1), bool)), np.ones(5))
     assert only.mean["pair"].tolist() == [1, 1]
     assert str(only).startswith("probability 1.00: pair = [1 1]")
+
+
+@pytest.mark.parametrize("sd", [0.3, 1, 1.5, 4])
+@pytest.mark.parametrize(("origin", "step"), [(0, 1), (1.7e15, 0.25)])
+def test_a_component_is_not_split_among_the_values_of_a_coarse_attribute(sd, origin, step):
+    x = origin + step * np.random.default_rng(0).normal([20, 60], sd, (1000, 2)).round()
+    found = summarise_components(AtomValues({"x": x}, np.ones(x.shape, bool)), np.ones(1000))
+    assert [c.probability for c in found] == pytest.approx([1, 1], abs=0.02)
+
+
+def test_neighbouring_channels_stay_apart():
+    x = np.random.default_rng(0).permuted(np.tile([5, 6, 7], (500, 1)), axis=1)
+    found = summarise_components(AtomValues({"x": x}, np.ones(x.shape, bool)), np.ones(500))
+    assert [(c.probability, c.mean["x"]) for c in found] == [(1, 5), (1, 6), (1, 7)]
+
+
+def test_a_constant_attribute_changes_nothing():
+    draws = shuffled_draws()
+    more = AtomValues({**draws, "unit": np.full(draws.active.shape, 2.5)}, draws.active)
+    plain, found = (summarise_components(each, np.ones(1500)) for each in (draws, more))
+    assert [c.probability for c in found] == [c.probability for c in plain]
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4, 7])
+def test_a_component_that_is_flat_over_a_few_channels_is_one(channels):
+    x = np.random.default_rng(0).integers(channels, size=(1000, 1))
+    (only,) = summarise_components(AtomValues({"x": x}, np.ones(x.shape, bool)), np.ones(1000))
+    assert only.probability == 1
