@@ -7,6 +7,7 @@ import numpy as np
 from marglik.arrays import Bools, Floats, Values
 from marglik.errors import ModelError
 from marglik.model import Model
+from marglik.priors.atom_space import AtomSpace
 from marglik.priors.rows import count_rows, describe_row, take_rows
 from marglik.priors.unit_cube import UnitCube
 from marglik.verdict import Caveat
@@ -25,6 +26,11 @@ SLIP_ADVICE = (
     "With vectorized=True every value has a leading batch axis, and rows must not mix: look for a "
     "sum, mean or max without axis=-1, or a parameter that needs [:, None]."
 )
+PADDING_ADVICE = (
+    "With vectorized=True the arrays are padded with atoms that do not exist: leave them out with "
+    "the mask, as in (atoms['flux'] * atoms.active).sum(axis=1)."
+)
+ORDER_ADVICE = "Atoms have no order. If the model needs one, sort them by an attribute first."
 
 
 def check_model(
@@ -51,6 +57,11 @@ def check_model(
         return (), 0
     check = _LikelihoodCheck(model, values, n, tol, batch_size)
     check.run()
+    if isinstance(model.space, AtomSpace):
+        allowed = points[model.allows(points)]
+        if model.vectorized:
+            check.require_same(model.space.repadded(allowed), "padding", PADDING_ADVICE)
+        check.require_same(model.space.reordered(allowed), "order", ORDER_ADVICE)
     possible = np.flatnonzero(np.isfinite(check.log_l))
     if len(possible):
         _check_outputs(model, take_rows(values, possible))
@@ -78,6 +89,19 @@ class _LikelihoodCheck:
             self._require_repeatable(self.rows[[row]], alone[[row]])
             self._require_repeatable(self.rows, self.log_l)
             raise _slip("log_likelihood", self.values, row, self.log_l[row], alone[row])
+
+    def require_same(self, values: Values, change: str, advice: str) -> None:
+        """`values` are the same atoms, with this one `change`."""
+        self.n_calls += len(self.rows)
+        log_l = self.model._log_likelihoods(values, len(self.rows), self.batch_size)
+        slack = SHARE_OF_SPREAD * np.nan_to_num(np.abs(self.log_l), posinf=0)
+        if (differs := self._differ(self.log_l, log_l, slack)).any():
+            row = int(differs.argmax())
+            raise ModelError(
+                f"log_likelihood depends on the {change} of the atoms: another {change} took it "
+                f"from {self.log_l[row]:.12g} to {log_l[row]:.12g} at "
+                f"{describe_row(self.values, row)}. {advice}"
+            )
 
     def _at(self, rows: np.ndarray) -> Floats:
         self.n_calls += len(rows)

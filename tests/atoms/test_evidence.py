@@ -188,3 +188,30 @@ def test_a_draw_counts_for_the_particle_that_it_was_offered_to(monkeypatch):
     _, log_l, sides = batch._leaps(space, plan, space.sample(n, rng), np.zeros(n), None, rng)
     assert np.flatnonzero(log_l.reshape(n, -1).any(axis=1)).tolist() == [3]
     assert np.flatnonzero(sides[1].reshape(n, -1).any(axis=1)).tolist() == [3]
+
+
+@pytest.mark.parametrize("count", [range(2), range(4), stats.poisson(3)])
+def test_a_likelihood_that_forgets_the_mask_is_refused(count):
+    prior = {"atoms": ml.Atoms({"size": ml.Normal(0, 1)}, count)}
+    model = ml.Model(prior, lambda p: -(p["atoms"]["size"].sum(axis=1) ** 2), vectorized=True)
+    with pytest.raises(ml.ModelError, match=r"padding of the atoms.*atoms\.active"):
+        ml.evidence(model, tol=0.3, rng=0)
+
+
+@pytest.mark.parametrize("vectorized", [False, True])
+def test_a_likelihood_that_depends_on_the_order_is_refused(vectorized):
+    prior = {"atoms": ml.Atoms({"size": ml.Normal(0, 1)}, 3)}
+    model = ml.Model(prior, lambda p: -(p["atoms"]["size"][..., 0] ** 2), vectorized=vectorized)
+    with pytest.raises(ml.ModelError, match="order of the atoms"):
+        ml.evidence(model, tol=0.3, rng=0)
+
+
+@pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
+def test_a_checkpoint_is_refused_once_the_limit_on_the_count_is_raised(tmp_path):
+    def run(most):
+        model = problems.sum_of_normals({k: 0.01**k for k in range(most + 1)})
+        ml.evidence(model, rng=0, max_calls=3000, checkpoint=tmp_path / "run")
+
+    run(4)
+    with pytest.raises(ml.MarglikError, match="count of 'atoms' has changed"):
+        run(8)

@@ -7,6 +7,7 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats, Ints, Values
 from marglik.priors.atom_family import AtomFamily
+from marglik.priors.atom_values import AtomValues
 from marglik.priors.atoms import MOST_ATOMS, Atoms
 from marglik.priors.joint import JointPrior
 
@@ -53,6 +54,27 @@ class AtomSpace:
         values = self.ordinary.values(points[:, : self.n_ordinary])
         values |= {family.name: family.values(points, values) for family in self.families}
         return {name: values[name] for name in self.names}
+
+    def repadded(self, points: Floats) -> Values:
+        """The same values, with other padding, and more of it where the prior leaves room."""
+        rng = np.random.default_rng(0)
+        points = self.widened(points, self.capacity(points) + 1)
+        masks = {}
+        for family in self.families:
+            width = min(family.counts(points).max() + 1, max(family.max_count, 1))
+            active = family.active(points)
+            family.atoms(points)[~active] = rng.standard_normal(((~active).sum(), family.ndim))
+            points[:, family.count_column], masks[family.name] = width, active[:, :width]
+        values = self.values(points)
+        return values | {name: AtomValues(dict(values[name]), masks[name]) for name in masks}
+
+    def reordered(self, points: Floats) -> Values:
+        """The same values, with each family's first atom moved to the end."""
+        points = points.copy()
+        for family in self.families:
+            for atoms, count in zip(family.atoms(points), family.counts(points), strict=True):
+                atoms[:count] = np.roll(atoms[:count], -1, axis=0)
+        return self.values(points)
 
     def log_densities(self, values: Values) -> dict[str, Floats]:
         """The log prior density of each entry, given those before it."""

@@ -37,6 +37,8 @@ def describe(model: "Model") -> dict[str, Any]:
     values = model.space.values(points)
     return {
         "values": {name: _arrays_of(batch) for name, batch in values.items()},
+        # Draws would miss a change in the rare counts, such as a higher limit.
+        "counts": {f.name: f.log_count_prior for f in getattr(model.space, "families", ())},
         "allowed": model.allows(points),
         "data": _data_digest(model.data),
     }
@@ -46,6 +48,9 @@ def difference(stored: dict[str, Any], current: dict[str, Any]) -> str | None:
     """How two descriptions differ, as a clause."""
     if list(stored["values"]) != list(current["values"]):
         return f"its parameters were {', '.join(stored['values'])}"
+    for name, old in stored.get("counts", {}).items():
+        if name in current["counts"] and not _alike(old, current["counts"][name]):
+            return f"the prior on the count of {name!r} has changed"
     for name, old in stored["values"].items():
         new = current["values"][name]
         if len(old) != len(new) or not all(map(_alike, old, new)):
