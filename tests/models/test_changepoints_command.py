@@ -97,3 +97,14 @@ def test_priors_on_the_count():
     assert atoms.log_count_prior[0] == pytest.approx(-3)
     with pytest.raises(ml.InputError, match="--count"):
         count_prior("many")
+
+
+def test_large_times_and_levels_keep_the_digits_that_differ(tmp_path):
+    table = pd.DataFrame({"ms": 1_700_000_000_000 + np.arange(90), "hertz": 1e9 + LEVELS})
+    done = changepoints(table, tmp_path)
+    for expected in ["1700000000050", f"{1e9 + LEVELS[:50].mean():.1f}"[:-1]]:
+        assert expected in done.stdout
+
+
+def test_a_step_without_noise_is_trusted():
+    assert ml.evidence(ml.models.changepoints(values=[1.5] * 10 + [2.5] * 10), rng=0).trusted

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -147,3 +148,50 @@ def test_binning_keeps_counts_whole_and_shrinks_errors():
 def test_bad_input_is_named(options, message):
     with pytest.raises(ml.InputError, match=message):
         ml.models.peaks(**{"x": X, "y": noise()} | options)
+
+
+def review_codes(y, mock, **options):
+    """The verdict on a given fit, with no run."""
+    fit = SimpleNamespace(mock=mock, posterior=[0], diagnostics={})
+    x = np.linspace(0, 10, len(y))
+    return [caveat.code for caveat in ml.models.peaks(x, y, **options).review(fit)]
+
+
+def test_counts_taken_for_even_noise_are_noticed_though_the_peak_is_overfitted():
+    mean = 0.5 + 12 * gaussian(X, 5, 1)
+    y = np.random.default_rng(0).poisson(mean)
+    assert review_codes(y, np.where(mean > 1, y, mean)) == ["uneven_noise"]
+    assert review_codes(y, mean, noise="poisson") == []
+    faint = 1000 + 12 * gaussian(X, 5, 1)
+    assert review_codes(np.random.default_rng(0).poisson(faint), faint) == []
+
+
+def test_noise_that_grows_with_the_signal_is_noticed():
+    mean = 1 + 50 * gaussian(X, 5, 1)
+    y = mean + 0.3 * np.sqrt(mean) * noise(1)
+    assert review_codes(y, mean) == ["uneven_noise"]
+    assert review_codes(y, mean, noise=0.3 * np.sqrt(mean)) == []
+
+
+@pytest.mark.parametrize(
+    "mean",
+    [0 * X, 100 + 30 * gaussian(X, 5, 1), -20 * (X - 5) ** 2, 99 * np.exp(-X) + gaussian(X, 2, 1)],
+)
+def test_sound_spectra_seldom_raise_an_alarm(mean):
+    assert sum(bool(review_codes(mean + noise(seed), mean)) for seed in range(100)) <= 2
+
+
+def test_data_without_noise_raise_no_alarm():
+    y = 10 * gaussian(X, 5, 1)
+    assert review_codes(y, y * (1 + 1e-8)) == []
+
+
+def test_dips_are_noticed_and_can_be_counted(tmp_path):
+    mean = 50 + X - 20 * gaussian(X, 4, 0.7)
+    assert review_codes(mean + noise(), mean) == ["dips"]
+    pd.DataFrame({"x": X, "y": mean + noise()}).to_csv(tmp_path / "dip.csv", index=False)
+    done = command(tmp_path / "dip.csv", "--dips", "--baseline=1", "--count=0-2", "--json")
+    assert done.returncode == 0, done.stderr
+    (model,) = json.loads(done.stdout)["models"]
+    (line,) = [each for each in model["components"] if each["probability"] > 0.5]
+    assert (line["centre"], line["height"]) == pytest.approx((4, 20), rel=0.1)

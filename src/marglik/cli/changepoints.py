@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from marglik.cli.timeline import Timeline
     from marglik.results.blocks import Block
 
+LEVEL_DIGITS = 6
+
 
 class Kind(StrEnum):
     EVENTS = "events"
@@ -138,7 +140,9 @@ def _blocks(found: list[dict], segments: list[dict], line: Timeline) -> list[Blo
     def text(time: str | float) -> str:
         if isinstance(time, str):
             return time
-        return to_spread(time, wait) if line.values is None else f"{time:.12g}"
+        if line.values is None:
+            return to_spread(time, wait)
+        return f"{time:.0f}" if time % 1 == 0 and abs(time) < 1e20 else f"{time:.15g}"
 
     blocks: list[Block] = []
     rows = [
@@ -150,6 +154,12 @@ def _blocks(found: list[dict], segments: list[dict], line: Timeline) -> list[Blo
         when = "change at" if line.values is None else "new level from"
         blocks.append(Table(("exists", when, "2.5%", "97.5%"), rows, left=()))
     level = "rate" if line.values is None else "mean"
-    rows = [(text(s["from"]), text(s["to"]), f"{s['rows']:,}", f"{s[level]:.6g}") for s in segments]
+    digits = LEVEL_DIGITS
+    if line.values is not None:  # A large offset must not hide the steps.
+        digits += int(np.clip(np.log10(np.abs(line.values).max() / np.ptp(line.values)) - 1, 0, 10))
+    rows = [
+        (text(s["from"]), text(s["to"]), f"{s['rows']:,}", f"{s[level]:.{digits}g}")
+        for s in segments
+    ]
     header = ("from", "to", "events" if line.values is None else "values", level)
     return [*blocks, Table(header, rows, left=())]

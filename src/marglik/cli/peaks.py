@@ -36,6 +36,9 @@ def peaks(
     shape: Annotated[
         Shape, typer.Option(case_sensitive=False, help="The line shape.")
     ] = Shape.GAUSSIAN,
+    dips: Annotated[
+        bool, typer.Option("--dips", help="Look for absorption lines, by fitting minus y.")
+    ] = False,
     baseline: Annotated[
         str, typer.Option(metavar="DEGREE", help="The degree of a polynomial baseline, or none.")
     ] = "3",
@@ -68,6 +71,8 @@ def peaks(
     if errors and noise:
         raise InputError("Give --errors or --noise, not both.")
     known = _number_or_word(noise, float, "poisson", "--noise")
+    if dips and known == "poisson":
+        raise InputError("--dips needs Gaussian noise. For counts, give their errors by --errors.")
     degree = _number_or_word(baseline, int, "none", "--baseline")
     frame = tables.read_table(
         data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header
@@ -80,7 +85,7 @@ def peaks(
         known = known / bin_size**0.5 if isinstance(known, float) else known
     model = models.peaks(
         channels[:, 0],
-        channels[:, 1],
+        -channels[:, 1] if dips else channels[:, 1],
         shape=shape.value,
         noise=channels[:, 2] if errors else known,
         baseline=None if degree == "none" else degree,
@@ -89,6 +94,8 @@ def peaks(
         count=counting.count_prior(count),
         max_count=max_count,
     )
+    if dips:
+        model.notes += ("The values were negated, so a peak is a dip and its height is a depth.",)
     comparison = run.compare({"peaks": model})
     found = [_as_fields(each) for each in counting.components_of(comparison["peaks"], "peaks")]
     counting.finish(run, comparison, "peaks", found, _blocks(found, comparison["peaks"]), notes)

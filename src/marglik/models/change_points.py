@@ -283,8 +283,10 @@ class _Series:
         if not series.reached_posterior(result):
             return []
         mock = np.asarray(result.mock)
+        noise = series.typical_noise(self.values, order=1) if self.sd is None else self.sd.min()
         caveats = series.correlated_noise(
             self.values - mock,
+            np.sqrt(mock.min()) if self.kind == "counts" else noise,
             "changes",
             "Remove any trend or season, or average over longer intervals.",
         )

@@ -20,6 +20,8 @@ LEAST_EXCESS_VARIANCE = 0.25
 LAG_WINDOWS = (1, 8)
 # No noise is taken to be less than this share of the data's range.
 LEAST_NOISE = 1e-5
+# Residuals below this share of the assumed noise, as from noise-free data, cannot raise a count.
+NEGLIGIBLE_RESIDUAL = 0.2
 
 
 def vector(values: Any, name: str, size: int | None = None) -> Floats:
@@ -70,9 +72,11 @@ def reached_posterior(result: "Result") -> bool:
     return len(result.posterior) > 0 and result.diagnostics.get("path_beta", [1])[-1] >= 1
 
 
-def correlated_noise(residuals: Floats, things: str, remedy: str) -> list[Caveat]:
-    """A caveat if neighbouring residuals agree in sign more than independent noise would."""
+def correlated_noise(residuals: Floats, noise: float, things: str, remedy: str) -> list[Caveat]:
+    """A caveat if neighbouring residuals agree in sign more than independent `noise` would."""
     power = residuals @ residuals
+    if power < len(residuals) * (NEGLIGIBLE_RESIDUAL * noise) ** 2:
+        return []
     totals = np.append(0.0, residuals.cumsum())
     following = np.arange(1, len(residuals) + 1)
     for lags in LAG_WINDOWS:

@@ -1,9 +1,8 @@
 """How many peaks are in a spectrum?"""
 
 from collections.abc import Callable
-from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from scipy import stats
@@ -12,12 +11,9 @@ from marglik.arrays import Floats, Values
 from marglik.atoms.linear import LinearModel
 from marglik.errors import InputError
 from marglik.models import series
+from marglik.models.spectrum_review import SpectrumReview, is_smoothed
 from marglik.priors import LogUniform, Normal, Uniform
 from marglik.priors.atoms import Atoms
-from marglik.verdict import Caveat
-
-if TYPE_CHECKING:
-    from marglik.results.result import Result
 
 SHAPES = ("gaussian", "lorentzian", "voigt")
 FEWEST_CHANNELS = 10
@@ -32,19 +28,8 @@ NOISE_MARGIN = 0.1
 # In units of that noise. If typical peaks were invisible, pure noise could hide any number.
 LEAST_HEIGHT = 10
 LOG_BASELINE_SD = 1.5
-# Differences of a high order are blind to peaks, and white noise gives the same at any stride.
-SMOOTH_ORDER, SMOOTH_RATIO, SMOOTH_FEWEST_CHANNELS = 6, 2.0, 200
 # Calls times channels for a spectrum that is not worth counting, unless the user asks for more.
 SMOOTH_WORK = 2e9
-
-SMOOTHED = Caveat(
-    "correlated_noise",
-    "The noise is correlated between neighbouring channels, but the model takes it to be "
-    "independent. It would explain the wiggles with extra peaks, so any count is unreliable, and "
-    "the default budget was cut.",
-    "If the spectrum was smoothed or resampled, use the raw one, or average neighbouring channels "
-    "(--bin).",
-)
 
 
 def peaks(
@@ -101,7 +86,6 @@ def peaks(
         attributes["lorentzian_share"] = Uniform(0, 1)
     count = stats.geom(1 - FURTHER_PEAK, loc=-1) if count is None else count
     prior["peaks"] = Atoms(attributes, count, max_count=max_count)
-    smooth = _is_smoothed(y)
     model = LinearModel(
         prior,
         y,
@@ -114,9 +98,9 @@ def peaks(
         flux_name="height",
         name=name,
         notes=[_description(shape, height, baseline, poisson)],
-        review=partial(_review, y, sd, poisson, smooth),
+        review=SpectrumReview(x, y, sd, poisson, baseline, NOISE_MARGIN * scatter),
     )
-    if smooth:
+    if is_smoothed(y):
         model.default_max_calls = int(SMOOTH_WORK / len(y))
     return model
 
@@ -174,26 +158,3 @@ def _description(shape: str, height: float, baseline: int | None, poisson: bool)
         return text
     subject = "The log of the baseline" if poisson else "The baseline"
     return f"{text} {subject} is a sum of Legendre polynomials up to degree {baseline}."
-
-
-def _is_smoothed(y: Floats) -> bool:
-    """Whether the data alone show that neighbouring channels share their noise."""
-    if len(y) < SMOOTH_FEWEST_CHANNELS:
-        return False
-    near, far = (np.median(np.abs(np.diff(y[::stride], SMOOTH_ORDER))) for stride in (1, 2))
-    return bool(0 < SMOOTH_RATIO * near < far)
-
-
-def _review(
-    y: Floats, sd: Floats | None, poisson: bool, smooth: bool, result: "Result"
-) -> list[Caveat]:
-    if not series.reached_posterior(result):
-        return [SMOOTHED] if smooth else []
-    mock = np.asarray(result.mock)
-    scale = np.sqrt(mock) if poisson else 1.0 if sd is None else sd
-    remedy = f"{SMOOTHED.remedy} If it was not, try another shape or a higher baseline degree."
-    caveats = series.correlated_noise((y - mock) / scale, "peaks", remedy)
-    if poisson or sd is not None:
-        remedy = "Check the errors, or let the noise be inferred."
-        caveats += series.excess_scatter(y, mock, sd, "peaks", remedy)
-    return caveats
