@@ -11,6 +11,7 @@ from marglik.atoms.baseline import find_baseline, noise_coordinates
 from marglik.atoms.linear_mover import linear_mover
 from marglik.priors.atom_flux import KINDS, Flux
 from marglik.priors.atom_values import AtomValues
+from marglik.results.widths import widths_of
 from tests.atoms import problems
 from tests.atoms.problems import assert_close, gaussian_lines
 
@@ -219,3 +220,17 @@ def test_a_broken_footprint(footprint, message):
     model = ml.LinearModel({"a": ml.Atoms({"x": ml.Uniform(0, 1)}, 1)}, [1.0, 2.0], footprint)
     with pytest.raises(ml.ModelError, match=message):
         ml.evidence(model, rng=0)
+
+
+def test_a_saved_result_can_change_its_priors(tmp_path):
+    ml.evidence(problems.linear_toy(), tol=0.1, rng=0).save(tmp_path / "run.mlk")
+    loaded = ml.load(tmp_path / "run.mlk")
+    attributes = {"x": ml.Uniform(0, 0.75), "flux": ml.Exponential(mean=10)}
+    other = loaded.with_prior({"atoms": ml.Atoms(attributes, stats.geom(1 - 0.375))})
+    problems.assert_close(other, *problems.TOY[0.375], first=1, within=0.03)
+    widths = {width.label: width for width in widths_of(loaded)}
+    wider = loaded.with_prior(widths["atoms.flux"].change(1.2))
+    attributes["flux"] = ml.Exponential(mean=12)
+    stated = loaded.with_prior({"atoms": ml.Atoms(attributes, stats.geom(0.5))})
+    assert wider.log_z == pytest.approx(stated.log_z)
+    assert "exponential" in widths["atoms.flux"].identity

@@ -35,6 +35,11 @@ class Flux(Family):
     def fusion_key(self) -> Hashable:
         return type(self), self.kind, self.prob_on
 
+    def widened(self, factor: float) -> "Flux | None":
+        if self.kind == "fixed":
+            return None
+        return Flux(self.parameters[0] * factor, self.kind, self.prob_on, self.shape or None)
+
     def quantile(self, z: Floats) -> Any:
         return self._quantile(z)
 

@@ -6,13 +6,14 @@ import numpy as np
 
 from marglik import priors
 from marglik.errors import InputError
+from marglik.priors.atom_flux import Flux
 from marglik.priors.base import Prior, as_prior
 from marglik.priors.loadings import Loadings, Triangle
 from marglik.priors.scipy_scalar import SciPyPrior
 
 FAMILIES: dict[str, Any] = {name: getattr(priors, name) for name in priors.__all__}
 del FAMILIES["Prior"]
-FAMILIES["Loadings"] = Loadings
+FAMILIES |= {"Flux": Flux, "Loadings": Loadings}
 
 
 def to_spec(prior: Any) -> dict[str, Any] | None:

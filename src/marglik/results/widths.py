@@ -89,6 +89,8 @@ def widths_of(result: Result) -> Iterator[Width]:
 
 
 def _without_size(value: Any) -> str:
+    if isinstance(value, str):
+        return value
     if not isinstance(value, Prior):
         return str([] if value is None else np.unique(value).astype(float).tolist())
     kept = [_without_size(each) for key, each in value.arguments.items() if key not in SIZES]
