@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import marglik as ml
-from marglik.cli.peaks import _binned
+from marglik.cli.peaks import _binned, _channels
 
 pytestmark = pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
 
@@ -195,3 +195,21 @@ def test_dips_are_noticed_and_can_be_counted(tmp_path):
     (model,) = json.loads(done.stdout)["models"]
     (line,) = [each for each in model["components"] if each["probability"] > 0.5]
     assert (line["centre"], line["height"]) == pytest.approx((4, 20), rel=0.1)
+
+
+def test_the_legend_leaves_room_for_the_multiplier_of_tiny_units():
+    y = 1e-18 * (noise() + 9 * gaussian(X, 4, 1))
+    result = ml.evidence(ml.models.peaks(X, y, baseline=0), rng=0, max_calls=20_000)
+    ax = ml.report.plot_components(result)
+    ax.figure.draw_without_rendering()
+    multiplier = ax.yaxis.get_offset_text()
+    assert multiplier.get_text()
+    assert not multiplier.get_window_extent().overlaps(ax.get_legend().get_window_extent())
+
+
+@pytest.mark.parametrize("order", ["nm flux", "flux nm", "pixel nm flux", "nm flux pixel"])
+def test_the_positions_are_not_taken_for_the_values(order):
+    table = pd.DataFrame({"pixel": np.arange(60), "nm": 500 - X, "flux": noise()})
+    assert "'flux' against 'nm'" in _channels(table[order.split()], None, None, None)[1][-1]
+    with pytest.raises(ml.InputError, match="'nm', is in order"):
+        _channels(table[["nm"]], None, None, None)

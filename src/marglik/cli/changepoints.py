@@ -85,7 +85,8 @@ def changepoints(
     )
     if line.clock.origin is not None:
         rates = ", and rates are per day" if line.values is None else ""
-        model.notes += (f"The prior's times are days since {line.clock.origin.date()}{rates}.",)
+        origin = line.clock.origin.date()
+        model.notes += (f"Times given as numbers are days since {origin}{rates}.",)
     comparison = run.compare({"changepoints": model})
     components = counting.components_of(comparison["changepoints"], "changes")
     found = [_change(each, line) for each in components]

@@ -55,9 +55,13 @@ def shortened(name: str, most: int = 24) -> str:
 
 
 def legend_above(ax: Axes, columns: int = 3) -> None:
+    # A multiplier such as 1e-18 takes the top left corner.
+    formatter = ax.yaxis.get_major_formatter()
+    formatter.set_locs(ax.get_yticks().tolist())
+    taken = bool(formatter.get_offset())
     legend = ax.legend(
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
+        loc="lower right" if taken else "lower left",
+        bbox_to_anchor=(int(taken), 1),
         ncols=columns,
         frameon=False,
         fontsize=SMALL,
