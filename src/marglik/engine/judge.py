@@ -69,11 +69,12 @@ def call_witnesses(chains: Chains, sampler: Sampler, steps: int) -> tuple[Audit,
 
 def verdict(tally: Tally, audit: Audit) -> tuple[float, list[Caveat]]:
     """The error of log Z, widened by what may be missing, and any reasons to doubt it."""
-    if tally.effective_size < FEWEST_EFFECTIVE_DRAWS:
-        return rough_error(tally), [caveats.few_draws(tally.effective_size)]
     doubts, witnesses = [], audit.log_w.shape[1]
     if tally.k > UNUSABLE_K and tally.tail_error > max(2 * tally.sampling_error, 0.02):
         doubts.append(caveats.heavy_tail(tally.k))
+    if tally.effective_size < FEWEST_EFFECTIVE_DRAWS:
+        tail = doubts if np.isfinite(tally.k) else []
+        return rough_error(tally), [caveats.few_draws(tally.effective_size), *tail]
     missing = audit.missing(tally)
     if missing > max(3 * tally.error, 2.5 / witnesses):
         doubts.append(caveats.unreached(missing))
