@@ -101,7 +101,8 @@ class Comparison:
     def warnings(self) -> tuple[Caveat, ...]:
         caveats = []
         if doubtful := [name for name in self.ranking if not self._results[name].trusted]:
-            cause = f"The ranking is in doubt, as {text.listed(doubtful)} cannot be trusted."
+            subject = "ranking" if len(self.ranking) > 1 else "answer"
+            cause = f"The {subject} is in doubt, as {text.listed(doubtful)} cannot be trusted."
             caveats.append(Caveat("untrusted_entry", cause, "Follow each model's own warning."))
         if self._rivals:
             exact = not any(self._results[n].log_z_error for n in (self.best, *self._rivals))
