@@ -10,6 +10,7 @@ import numpy as np
 
 from marglik.arrays import Floats
 from marglik.engine.cloud import Cloud
+from marglik.engine.gaussians import Gaussians
 from marglik.engine.proposal import Piece, Proposal
 from marglik.priors.space import Space
 
@@ -35,7 +36,18 @@ def balanced(space: Space, fitted: Proposal, spares: list[Piece], cloud: Cloud) 
             kept.append(replace(piece, gaussians=gaussians))
         elif shares[useful := shares > SMALLEST_COMPONENT].sum() > SMALLEST_PIECE:
             kept.append(replace(piece, gaussians=gaussians[useful]))
-    return Proposal.of(kept, fitted.reach)
+    return Proposal.of(_merged(kept), fitted.reach)
+
+
+def _merged(pieces: list[Piece]) -> list[Piece]:
+    """Join the plain mixtures that share a chart, since each piece has a fixed cost."""
+    groups: dict[bytes | int, list[Piece]] = {}
+    for index, piece in enumerate(pieces):
+        groups.setdefault(index if piece.warps else piece.chart.tobytes(), []).append(piece)
+    return [
+        replace(group[0], gaussians=Gaussians.join([piece.gaussians for piece in group]))
+        for group in groups.values()
+    ]
 
 
 def _least_variance(log_densities: Floats, fixed: Floats, cloud: Cloud) -> Floats:

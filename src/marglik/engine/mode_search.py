@@ -41,8 +41,8 @@ def scout_round(run: Context, state: State) -> State:
     # Climbers stranded along one ridge would pass for new peaks for ever.
     far_off = uncovered(space, found, seeds, state.pool_log_z + (10 + space.ndim) * (rounds > 0))
     missed = found[far_off | found.converged & uncovered(space, found, seeds, state.pool_log_z)]
-    gained = _gain(missed, peaks, state.pool_log_z)
-    dry = 0 if gained > NEGLIGIBLE_MASS else state.dry_rounds + 1
+    log_total = np.logaddexp(peaks.log_z, state.pool_log_z)
+    dry = 0 if missed.log_z > log_total + np.log(NEGLIGIBLE_MASS) else state.dry_rounds + 1
     high = seen[seen.log_p > _typical_floor(state)]
     sightings = (state.sightings + high).subset(MOST_SIGHTINGS, run.rng)
     state = replace(state, peaks=peaks, trail=seen[:0], sightings=sightings)
@@ -60,7 +60,7 @@ def scout_round(run: Context, state: State) -> State:
         return state
     doubts = []
     overflowed = peaks.is_full and peaks.log_masses[-1] > peaks.log_masses[0] - 5
-    if overflowed or gained > max(run.tol, NEGLIGIBLE_MASS):
+    if overflowed or _share_in_modes(missed, peaks, log_total) > max(run.tol, NEGLIGIBLE_MASS):
         doubts.append(caveats.modes_unsettled(len(peaks)))
     elif rugged:
         doubts.append(caveats.many_peaks(len(peaks)))
@@ -69,9 +69,7 @@ def scout_round(run: Context, state: State) -> State:
     return hand_over(run, replace(state, caveats=(*state.caveats, *doubts)))
 
 
-def _gain(missed: Peaks, peaks: Peaks, pool_log_z: float) -> float:
-    """The share of the posterior in new modes."""
-    log_total = np.logaddexp(peaks.log_z, pool_log_z)
+def _share_in_modes(missed: Peaks, peaks: Peaks, log_total: float) -> float:
     # Where true peaks can be reached, a climber that stopped short is most likely on a ridge's
     # far end. The proposal will cover it, but it is no sign of more modes.
     stranded = ~missed.converged & (missed.log_masses < log_total + np.log(RIDGE_SHARE))
