@@ -1,14 +1,19 @@
 """A fitted proposal is a density, and every move built on it leaves the posterior alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import marglik as ml
+from marglik.engine.balancing import balanced
 from marglik.engine.chains import Chains
 from marglik.engine.cloud import Cloud, log_prior
+from marglik.engine.clustering import from_shares
 from marglik.engine.fitting import fit_pieces
 from marglik.engine.funnel import Funnel
+from marglik.engine.gaussians import Gaussians
 from marglik.engine.proposal import Proposal
 from marglik.engine.recipes import best_warps, recipes_for
 from marglik.engine.sampler import Sampler
@@ -128,3 +133,35 @@ def test_the_density_is_that_of_the_draws():
     z = wide.draw(MODEL.space, 20_000, rng)
     weights = np.nan_to_num(np.exp(log_prior(z) - wide.log_density(MODEL.space, z)))
     assert weights.mean() == pytest.approx(1, abs=4 * stats.sem(weights))
+
+
+def test_pieces_in_different_charts_keep_their_own_densities():
+    z, (piece,) = exact_draws(np.random.default_rng(6)).z, round_proposal([0, 0, 0], 1.0).pieces
+    charts = np.array([[1, 1, 0], [0, 1, 0], [0, 0, 0], [1, 0, 0]], bool)
+    pieces = tuple(replace(piece, chart=chart) for chart in charts)
+    separately = np.vstack([each.log_terms(MODEL.space, z) for each in pieces])
+    together = Proposal(pieces, np.full(3, 8.0)).log_terms(MODEL.space, z)
+    np.testing.assert_allclose(together, separately)
+
+
+def test_balancing_keeps_the_spare_that_fills_a_hole_and_drops_the_rest():
+    rng = np.random.default_rng(7)
+    z = rng.normal(0, 0.3, (SIZE, 3)) + 2.0 * (rng.random((SIZE, 1)) < 0.05)
+    near, far = (log_normal(z, centre, 0.3).sum(1) for centre in (0, 2))
+    log_p = np.logaddexp(np.log(0.95) + near, np.log(0.05) + far)
+    cloud = Cloud(z, log_p - log_prior(z), np.zeros(SIZE))
+    fitted = round_proposal([0] * 3, 0.3)
+    spares = [round_proposal([centre] * 3, 0.3).pieces[0] for centre in (2, -2)]
+    mended = balanced(MODEL.space, fitted, spares, cloud)
+    assert np.exp(mended.log_weights) == pytest.approx([0.95, 0.05], abs=0.02)
+    before, after = (np.exp(log_p - q.log_density(MODEL.space, z)).mean() for q in (fitted, mended))
+    assert before > 10
+    assert after < 1.1
+
+
+def test_points_on_a_line_cannot_make_a_component_singular():
+    x = 1 + np.outer(np.linspace(0, 1, 500), np.arange(1.0, 6))
+    mixture = Gaussians.standard(5)
+    for _ in range(4):
+        mixture = from_shares(x, np.ones((1, len(x))), mixture)
+    np.testing.assert_allclose(mixture.whiteners[0] @ mixture.roots[0], np.eye(5), atol=1e-3)
