@@ -96,6 +96,16 @@ def test_a_low_plateau_that_widening_would_promote_is_noticed(old, new):
     declined(result, {"x": new})
 
 
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("new", [ml.Normal(3, 0.7), ml.Normal(0, 1000)])
+def test_a_real_run_keeps_the_prior_draws_that_show_a_plateau(new, seed):
+    def log_likelihood(p):
+        return np.logaddexp(stats.norm.logpdf(p["x"], 0.3, 0.1), np.log(1e-4))
+
+    model = ml.Model({"x": ml.Uniform(-2, 2)}, log_likelihood, vectorized=True)
+    declined(ml.evidence(model, rng=seed), {"x": new})
+
+
 def test_a_plateau_that_only_a_stray_draw_has_seen_is_noticed():
     def log_likelihood(p):
         return np.logaddexp(stats.norm.logpdf(p["x"], 0, 0.1), np.log(1e-3))

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from marglik.engine import caveats, judge
-from marglik.engine.cloud import Cloud
+from marglik.engine.cloud import Cloud, log_prior
 from marglik.engine.state import State
 from marglik.engine.tally import Tally
+from marglik.priors.space import Space
 from marglik.verdict import Caveat
 
 FEWEST_GUIDING_DRAWS = 10  # effective; with fewer, weights say nothing of their own error
+FAINTEST_FLOOR = 20.0  # nats of likelihood below the evidence
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,25 @@ def _measured(state: State, audit: judge.Audit) -> Answer:
         # A flat likelihood is its own average, but for a patch too small to have been hit.
         return Answer(float(log_l[0]), min(error, 1 / survey.n), tally.kept, tuple(doubts))
     return Answer(tally.log_z, error, tally.kept, tuple(doubts))
+
+
+@np.errstate(all="ignore")
+def with_survey(space: Space, state: State, posterior: Cloud) -> Cloud:
+    """Join the draws from the prior to measured ones, by the balance heuristic.
+
+    They show any faint floor under the peaks. It adds nothing now, but may under a wider prior.
+    """
+    survey, sampler = state.survey.kept, state.sampler
+    if posterior is not state.measure.kept or sampler is None or len(sampler.steps):
+        return posterior
+    survey = survey[survey.log_w > state.measure.log_z - FAINTEST_FLOOR]
+    if not len(survey):
+        return posterior
+    both, log_ratio = posterior + survey, np.log(state.survey.n / state.measure.n)
+    log_q, from_prior = sampler.proposal.log_density(space, both.z), log_prior(both.z)
+    source = np.where(np.arange(len(both)) < len(posterior), log_q, from_prior)
+    both = both.weighted(both.log_w + source - np.logaddexp(log_q, from_prior + log_ratio))
+    return both.allowed()
 
 
 def _best_guess(state: State) -> Answer:

@@ -6,7 +6,7 @@ import numpy as np
 
 from marglik.arrays import Floats
 from marglik.engine import caveats, judge, measurement, mode_search, refinement, search
-from marglik.engine.answer import answer_of
+from marglik.engine.answer import answer_of, with_survey
 from marglik.engine.contract import Effort, Estimate, Status, Target
 from marglik.engine.effort import SIZES
 from marglik.engine.state import Context, Stage, Start, State
@@ -55,7 +55,8 @@ class ImportanceEngine:
 
     def conclude(self, state: State) -> Estimate:
         answer = answer_of(state)
-        posterior, doubts = answer.posterior, [*state.caveats, *answer.doubts]
+        posterior = with_survey(self.space, state, answer.posterior)
+        doubts = [*state.caveats, *answer.doubts]
         if self.given is not None and len(posterior):
             with np.errstate(all="ignore"):
                 if not judge.resembles(search.given_cloud(self.given), posterior):
