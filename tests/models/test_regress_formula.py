@@ -70,8 +70,8 @@ def test_categories_ignore_spacing_and_point_out_case():
     assert log_z(TABLE.assign(group=spaced), "y ~ group") == pytest.approx(
         log_z(TABLE, "y ~ group")
     )
-    model = regression(TABLE.assign(group=np.resize(["m", "F", "M"], 24)), "y ~ group")
-    assert "In 'group', 'M', 'm' count as different categories." in model.notes
+    model = regression(TABLE.assign(group=np.resize(["m", "F", "M", "M."], 24)), "y ~ group")
+    assert "In 'group', 'M', 'M.', 'm' count as different categories." in model.notes
 
 
 def test_dates_are_days():

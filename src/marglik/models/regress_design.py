@@ -249,7 +249,8 @@ def _categories(column: pd.Series, name: str, notes: list[str]) -> pd.Categorica
     text = as_text(column).str.replace("[\\s\u00a0]+", " ", regex=True)
     categories = pd.Categorical(text.replace("", None))
     levels = categories.categories
-    if len(alike := levels[levels.str.casefold().duplicated(keep=False)]):
+    plain = levels.str.normalize("NFKC").str.casefold().str.rstrip(".,;")
+    if len(alike := levels[plain.duplicated(keep=False)]):
         notes.append(f"In {name!r}, {listed(alike, 6)} count as different categories.")
     return categories
 
