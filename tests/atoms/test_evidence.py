@@ -27,6 +27,7 @@ def test_zero_atoms():
 
 
 @pytest.mark.parametrize("name", ["spike_in_a_slab", "blended_channels"])
+@pytest.mark.slow
 def test_hard_problems(name):
     model, log_z = problems.EXACT[name]()
     assert_close(ml.evidence(model, tol=0.1, rng=0, effort="quick"), log_z)
@@ -106,6 +107,7 @@ def test_a_datum_far_in_the_tail_and_a_huge_offset():
     assert_close(ml.evidence(model, tol=0.03, rng=0), log_z + 1e9)
 
 
+@pytest.mark.slow
 def test_annealing_alone_gives_the_answer_when_no_reference_fits(monkeypatch):
     monkeypatch.setattr(pilot, "LEAST_OVERLAP", 1.0)
     result = ml.evidence(problems.toy(), tol=0.04, rng=0)

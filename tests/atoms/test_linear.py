@@ -68,6 +68,7 @@ def test_a_small_spectrum_against_fixed_count_runs_of_the_main_engine():
 
 
 @pytest.mark.parametrize("background", [0.5, 0.0], ids=["compiled", "general moves"])
+@pytest.mark.slow
 def test_poisson_counts_against_an_average_over_the_prior(background):
     atoms = ml.Atoms({"x": ml.Uniform(0, 1)}, stats.poisson(2))
     options = {"noise": "poisson", "background": background, "flux_unit": "unit", "prob_on": 0.8}

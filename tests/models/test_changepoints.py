@@ -112,6 +112,7 @@ def test_event_times_against_quadrature():
     assert result.log_z == pytest.approx(exact, abs=4 * result.log_z_error + 1e-4)
 
 
+@pytest.mark.slow
 def test_coal_mining_with_greens_prior(data_file):
     model = ml.models.changepoints(
         pd.read_csv(data_file("coal_dates.csv"))["day"],

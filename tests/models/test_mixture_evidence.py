@@ -66,6 +66,7 @@ def test_all_labellings_are_counted(d, k, variances):
 
 
 @pytest.mark.parametrize(("k", "variances"), GALAXIES)
+@pytest.mark.slow
 def test_galaxies(data_file, k, variances):
     result = ml.evidence(galaxies(data_file("galaxy.csv"), k, variances), rng=0)
     assert result.trusted
@@ -73,6 +74,7 @@ def test_galaxies(data_file, k, variances):
 
 
 @pytest.mark.parametrize("k", [1, 2])
+@pytest.mark.slow
 def test_column_order_and_units_leave_the_bayes_factors_alone(k):
     rows = blobs().assign(z=lambda t: t.x + np.random.default_rng(1).normal(size=120))
     units = np.array([1e-5, 20, 1e7])

@@ -77,6 +77,7 @@ def test_a_line_is_measured_in_the_users_units(shape):
         assert abs(line.mean[name] - truth) < 4 * line.sd[name] < truth
 
 
+@pytest.mark.slow
 def test_poisson_counts_on_a_falling_background():
     y = np.random.default_rng(0).poisson(8 * np.exp(-X / 5) + 25 * gaussian(X, 6, 0.8))
     result = ml.evidence(ml.models.peaks(X, y, noise="poisson", baseline=1), tol=0.3, rng=0)
@@ -97,6 +98,7 @@ def test_errors_that_are_too_small_are_noticed():
     assert "excess_scatter" in [caveat.code for caveat in result.warnings]
 
 
+@pytest.mark.slow
 def test_the_command_finds_the_two_peaks_of_nist_gauss3(data_file):
     done = command(data_file("nist_gauss3.csv"), "--json")
     assert done.returncode == 0, done.stderr
@@ -186,6 +188,7 @@ def test_data_without_noise_raise_no_alarm():
     assert review_codes(y, y * (1 + 1e-8)) == []
 
 
+@pytest.mark.slow
 def test_dips_are_noticed_and_can_be_counted(tmp_path):
     mean = 50 + X - 20 * gaussian(X, 4, 0.7)
     assert review_codes(mean + noise(), mean) == ["dips"]
