@@ -11,7 +11,7 @@ import numpy as np
 from marglik.arrays import Floats
 from marglik.engine.cloud import Cloud
 from marglik.engine.gaussians import Gaussians
-from marglik.engine.proposal import Piece, Proposal
+from marglik.engine.proposal import Part, Piece, Proposal
 from marglik.priors.space import Space
 
 HEAVIEST = 6.0  # log of a weight over the median
@@ -29,14 +29,22 @@ def balanced(space: Space, fitted: Proposal, spares: list[Piece], cloud: Cloud) 
     own = np.zeros(len(terms))
     own[: len(fitted.log_weights)] = FITTED_SHARE * np.exp(fitted.log_weights)
     weights = own + _least_variance(terms, own, cloud)
-    kept, edges = [], np.cumsum([len(piece.gaussians) for piece in pieces])[:-1]
+    kept: list[Part] = []
+    edges = np.cumsum([len(piece.log_weights) for piece in pieces])[:-1]
     for index, (piece, shares) in enumerate(zip(pieces, np.split(weights, edges), strict=True)):
-        gaussians = replace(piece.gaussians, log_weights=np.log(shares + 1e-300))
+        log_weights = np.log(shares + 1e-300)
+        if not isinstance(piece, Piece):
+            kept.append(piece.scaled(log_weights - piece.log_weights))
+            continue
+        gaussians = replace(piece.gaussians, log_weights=log_weights)
         if index < len(fitted.pieces):
             kept.append(replace(piece, gaussians=gaussians))
         elif shares[useful := shares > SMALLEST_COMPONENT].sum() > SMALLEST_PIECE:
             kept.append(replace(piece, gaussians=gaussians[useful]))
-    return Proposal.of(_merged(kept), fitted.reach)
+    others = [part for part in kept if not isinstance(part, Piece)]
+    return Proposal.of(
+        [*others, *_merged(Proposal(tuple(kept), fitted.reach).mixtures)], fitted.reach
+    )
 
 
 def _merged(pieces: list[Piece]) -> list[Piece]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from marglik.arrays import Floats
-from marglik.engine import caveats, judge, measurement, mode_search, refinement, search
+from marglik.engine import caveats, judge, measurement, mode_search, refinement, search, training
 from marglik.engine.answer import answer_of, with_survey
 from marglik.engine.contract import Effort, Estimate, Status, Target
 from marglik.engine.effort import SIZES
@@ -22,6 +22,7 @@ STAGES: dict[Stage, tuple[Callable[[Context, State], State], str]] = {
     "scout": (mode_search.scout_round, "scout"),
     "pilot": (refinement.pilot, "fit"),
     "fit": (refinement.fit, "fit"),
+    "train": (training.train, "fit"),
     "anneal": (refinement.anneal, "fit"),
     "audit": (measurement.audit, "judge"),
     "measure": (measurement.measure, "measure"),

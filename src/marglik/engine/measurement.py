@@ -8,7 +8,14 @@ from marglik.engine.caveats import search_cut_short
 from marglik.engine.cloud import Cloud
 from marglik.engine.contract import BudgetSpent
 from marglik.engine.judge import annealing_excess, call_witnesses, check_limits, verdict
-from marglik.engine.refinement import AIM, MOST_FITS, OUTLIER_CLIMBS, climb_outliers, draws_needed
+from marglik.engine.refinement import (
+    AIM,
+    MOST_FITS,
+    OUTLIER_CLIMBS,
+    climb_outliers,
+    draws_needed,
+    next_fit,
+)
 from marglik.engine.state import Context, State
 from marglik.engine.tally import Tally
 
@@ -130,7 +137,7 @@ def _retry(run: Context, state: State, strays: Cloud, walkers: Cloud) -> State:
     lesson = chains.cloud.weighted(min(0.0, np.log(LESSON_SHARE * total / size)))
     return replace(
         state,
-        stage="fit",
+        stage=next_fit(run, state, failed=True),
         pool=state.pool + lesson,
         pool_log_z=state.pilot.log_z,
         walkers=walkers.weighted(0.0) + state.walkers[len(walkers) :],

@@ -10,10 +10,11 @@ from marglik.engine.clustering import MOST_COMPONENTS
 from marglik.engine.contract import BudgetSpent
 from marglik.engine.fitting import fit_pieces
 from marglik.engine.judge import UNUSABLE_K
+from marglik.engine.network_piece import network_in
 from marglik.engine.peaks import CROWD, Peaks, climb, uncovered
 from marglik.engine.proposal import Piece, Proposal, reach_of
 from marglik.engine.sampler import Sampler
-from marglik.engine.state import Context, State
+from marglik.engine.state import Context, Stage, State
 from marglik.engine.tally import Tally
 from marglik.engine.warps import Affine
 from marglik.engine.weights import effective_size, log_sum
@@ -39,6 +40,11 @@ FIRST_ANNEALING_MOVES = 24
 MOST_ANNEALING_MOVES = 5000
 ANNEALING_PILOT = 250
 ANNEALED_LOG_VARIANCE = 1.2
+MOST_TRAINED_DIMENSIONS = 64
+FEWEST_TRAINING_CALLS = 50_000
+TRAINING_VARIANCE = 5.0  # mixtures that keep more than this after a few fits seldom lose it
+TRAINING_ROUND_DRAWS = 70_000  # a round of training costs about as much as this many draws
+MOST_TRAINING_ROUNDS = 16
 
 
 def draws_needed(run: Context, pilot: Tally, cost: int = 1) -> float:
@@ -68,19 +74,38 @@ def pilot(run: Context, state: State) -> State:
     needed = draws_needed(run, tally)
     steady = tally.tail_error < max(tally.sampling_error, run.tol)
     steady &= tally.effective_size > size / 30
-    # A refit costs about as much as some thousands of draws, and more as the rounds go on.
-    if steady and needed <= max(
-        5 * size + 250 * max(run.space.ndim, 10) * state.fits * max(1, state.fits - 2),
-        run.sizes.smallest_measure,
-    ):
+    if network := network_in(state.sampler.proposal):
+        good = network.rounds > 1 and needed <= TRAINING_ROUND_DRAWS + size
+        stalled = len(variances) > 6 and min(variances[-3:]) > PROGRESS * min(variances[:-3])
+        stalled |= network.rounds >= MOST_TRAINING_ROUNDS
+    else:
+        # A refit costs about as much as some thousands of draws, and more as the rounds go on.
+        cost = 5 * size + 250 * max(run.space.ndim, 10) * state.fits * max(1, state.fits - 2)
+        good = needed <= max(cost, run.sizes.smallest_measure)
+        stalled = len(variances) > 4 and min(variances[-2:]) > PROGRESS * min(variances[:-2])
+        stalled &= needed < 25 * size or tally.effective_size < 20 or len(variances) > 6
+        stalled |= state.fits >= MOST_FITS
+    if steady and good:
         return replace(state, stage="audit")
-    stalled = len(variances) > 4 and min(variances[-2:]) > PROGRESS * min(variances[:-2])
-    stalled &= needed < 25 * size or tally.effective_size < 20 or len(variances) > 6
-    if not (stalled or state.fits >= MOST_FITS or run.target.calls_left < 4 * size):
-        return replace(state, stage="fit")
+    if not (stalled or run.target.calls_left < 4 * size):
+        return replace(state, stage=next_fit(run, state))
     # Annealing also shortens a heavy tail, which more draws would do only slowly.
     lumpy = tally.variance * (3 if tally.k > UNUSABLE_K else 1) > ANNEALING_VARIANCE
     return replace(state, stage="anneal" if lumpy else "audit")
+
+
+def next_fit(run: Context, state: State, failed: bool = False) -> Stage:
+    """Mixtures take far less time than the network, so they get a few rounds first."""
+    assert state.sampler is not None
+    if not state.pilot.n_allowed:
+        return "fit"
+    if network_in(state.sampler.proposal):
+        return "train"
+    fitting = 1 < run.space.ndim <= MOST_TRAINED_DIMENSIONS
+    affordable = run.target.calls_left > FEWEST_TRAINING_CALLS
+    poor = min(state.variances[-2:], default=0.0) > TRAINING_VARIANCE
+    tried = state.fits >= (3 if poor else 4 if failed else 6)
+    return "train" if fitting and affordable and tried else "fit"
 
 
 def _pooled(run: Context, state: State) -> State:
@@ -133,11 +158,11 @@ def fit(run: Context, state: State) -> State:
     pool = _without_small_modes(run, state)
     pieces = fit_pieces(space, pool, _seeds(run, state), ambitious, wide, run.rng)
     reached = np.vstack([state.pool.z, state.walkers.z, _notable_peaks(run, state).z])
-    proposal = Proposal.of(pieces + _safety_net(run, state, pieces), reach_of(reached))
-    plain = Proposal.of(pieces[:1], proposal.reach).pieces
+    proposal = Proposal.of(pieces + safety_net(run, state, pieces), reach_of(reached))
+    plain = (pieces[0].normalised(),)
     known = state.pool[np.isfinite(state.pool.log_l)]
     if state.sampler is not None and state.fits > 1 and len(known):
-        proposal = balanced(space, proposal, list(state.sampler.proposal.pieces), known)
+        proposal = balanced(space, proposal, state.sampler.proposal.mixtures, known)
     return replace(
         state, stage="pilot", seeds=plain, sampler=Sampler(proposal), fits=state.fits + 1
     )
@@ -163,7 +188,7 @@ def _seeds(run: Context, state: State) -> list[Piece]:
     return seeds
 
 
-def _safety_net(run: Context, state: State, fitted: list[Piece]) -> list[Piece]:
+def safety_net(run: Context, state: State, fitted: list[Piece]) -> list[Piece]:
     """Laplace approximations, so that no fit can forget a mode that a climber found."""
     space, peaks, net = run.space, _notable_peaks(run, state), []
     modes = peaks.main(state.pool_log_z)
@@ -182,7 +207,7 @@ def _safety_net(run: Context, state: State, fitted: list[Piece]) -> list[Piece]:
 
 
 def _is_rotated(state: State) -> bool:
-    pieces = state.sampler.proposal.pieces if state.sampler else ()
+    pieces = state.sampler.proposal.mixtures if state.sampler else []
     frames = [piece.warps[0] for piece in pieces if len(piece.warps) > 1]
     return any(isinstance(frame, Affine) and frame.root[0, 1:].any() for frame in frames)
 

@@ -148,4 +148,4 @@ def hand_over(run: Context, state: State) -> State:
         raise BudgetSpent
     piece = state.peaks.piece(space)
     proposal = Proposal.of([piece], reach_of(state.peaks.z))
-    return replace(state, stage="pilot", seeds=proposal.pieces, sampler=Sampler(proposal))
+    return replace(state, stage="pilot", seeds=(piece.normalised(),), sampler=Sampler(proposal))

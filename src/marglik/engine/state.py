@@ -28,6 +28,7 @@ Stage = Literal[
     "scout",
     "pilot",
     "fit",
+    "train",
     "anneal",
     "audit",
     "measure",
