@@ -7,11 +7,11 @@ learns from each point's height as well as its place, and its noise vanishes as 
 import numpy as np
 
 from marglik.arrays import Floats
-from marglik.engine.network import LARGEST_LOG_SCALE, UNITS, Network, Singles, as_columns, masks
+from marglik.engine.network import LARGEST_LOG_SCALE, Network, Singles, as_columns, masks
 from marglik.engine.weights import resample
 
-BATCH = 256
-LEARNING_RATE = 0.006
+BATCH = 128
+LEARNING_RATE = 0.008
 WARM_UP_STEPS = 30
 MOMENTUM, SQUARE_MOMENTUM = 0.9, 0.99
 RESIDUAL_RANGE = (-2.0, 4.0)  # nats; too little density does more harm than too much
@@ -23,7 +23,7 @@ def trained(
 ) -> Network:
     """Adam (Kingma & Ba 2015). `log_p` is normalised, and `log_w` says how often to use a point."""
     network = Network(tuple(layer.copy() for layer in network.layers))
-    allowed = masks(x.shape[1])
+    allowed = masks(x.shape[1], network.units)
     means, squares = ([np.zeros_like(mask) for mask in allowed] for _ in range(2))
     for step, rows in enumerate(
         rng.permutation(resample(log_w, steps * BATCH, rng)).reshape(steps, -1)
@@ -64,7 +64,7 @@ def ascent(network: Network, x: Singles, log_p: Floats) -> list[Singles]:
     first_unit = 1 + len(x)
     slopes, by_unit = [by_sum @ table.T], network.layers[-1][:, first_unit:].T @ by_sum
     for layer, (values, gates) in zip(network.layers[-2::-1], factors[::-1], strict=True):
-        by_unit, own = by_unit[:-UNITS], by_unit[-UNITS:]
+        by_unit, own = by_unit[:-network.units], by_unit[-network.units:]
         by_sum = np.concatenate([own * gates, own * values * (1 - gates**2)])
         slopes.append(by_sum @ table[: layer.shape[1]].T)
         by_unit += layer[:, first_unit:].T @ by_sum

@@ -15,7 +15,6 @@ from marglik.engine.cloud import LOG_2PI
 
 Singles = NDArray[np.float32]  # twice as fast, and far finer than any conditional width
 
-UNITS = 96  # in each hidden layer
 LAYERS = 2
 KERNELS = 3
 LARGEST_INPUT = 30.0
@@ -59,9 +58,9 @@ class Network:
     layers: tuple[Singles, ...]
 
     @classmethod
-    def random(cls, ndim: int, rng: np.random.Generator) -> "Network":
+    def random(cls, ndim: int, units: int, rng: np.random.Generator) -> "Network":
         """About a standard normal density, with the kernels set a little apart."""
-        *hidden, last = masks(ndim)
+        *hidden, last = masks(ndim, units)
         layers = [
             rng.standard_normal(mask.shape, np.float32) * mask / np.sqrt(mask.sum(1, keepdims=True))
             for mask in hidden
@@ -70,15 +69,20 @@ class Network:
         output[0, :, :, 0], output[1, :, :, 0] = np.linspace(-0.8, 0.8, KERNELS)[:, None], -0.3
         return cls((*layers, output.reshape(last.shape)))
 
+    @property
+    def units(self) -> int:
+        """In each hidden layer."""
+        return len(self.layers[0]) // 2
+
     def run(self, x: Singles) -> tuple[Kernels, Singles, list[tuple[Singles, Singles]]]:
         """For (coordinates, points): the kernels, the table, and each layer's values and gates."""
-        table, factors = self._blank_table(x.shape[1]), []
+        table, factors, units = self._blank_table(x.shape[1]), [], self.units
         np.clip(x, -LARGEST_INPUT, LARGEST_INPUT, out=table[1 : 1 + len(x)])
         for layer in self.layers[:-1]:
             above = layer.shape[1]
             sums = layer @ table[:above]
-            factors.append((sums[:UNITS], np.tanh(sums[UNITS:])))
-            np.multiply(*factors[-1], out=table[above : above + UNITS])
+            factors.append((sums[:units], np.tanh(sums[units:])))
+            np.multiply(*factors[-1], out=table[above : above + units])
         return Kernels.of(self.layers[-1] @ table), table, factors
 
     def log_densities(self, x: Floats, widths: tuple[float, ...]) -> Floats:
@@ -99,7 +103,7 @@ class Network:
         columns = as_columns(x)
         kernels = self.run(columns)[0]
         white = kernels.whiten(columns)
-        chosen = _choose(kernels.weigh(white / widths.astype(np.float32))[1], rng)[None]
+        chosen = _choose(kernels.weigh(np.divide(white, widths, dtype=np.float32))[1], rng)[None]
         noise = np.take_along_axis(white, chosen, 0)[0].T.astype(float)
         return noise, chosen[0].T, np.take_along_axis(kernels.log_shares, chosen, 0)[0].sum(axis=0)
 
@@ -119,7 +123,7 @@ class Network:
     ) -> tuple[Floats, Floats]:
         size, ndim = noise.shape
         table, x, points = self._blank_table(size), np.empty((ndim, size)), np.arange(size)
-        edges, log_chance = _last_inputs(ndim).searchsorted(np.arange(ndim + 1)), np.zeros(size)
+        edges, log_chance = _last_inputs(ndim, self.units).searchsorted(np.arange(ndim + 1)), np.zeros(size)
         for i in range(ndim):
             kernels = Kernels.of(self.layers[-1][i::ndim] @ table)
             k = _choose(np.exp(kernels.log_shares), rng)[0] if chosen is None else chosen[:, i]
@@ -130,7 +134,7 @@ class Network:
             units = np.arange(edges[i], edges[i + 1])
             for layer in self.layers[:-1] if len(units) else ():
                 above = layer.shape[1]
-                sums = layer[np.concatenate([units, UNITS + units])] @ table[:above]
+                sums = layer[np.concatenate([units, self.units + units])] @ table[:above]
                 table[above + units] = sums[: len(units)] * np.tanh(sums[len(units) :])
         return x.T, log_chance
 
@@ -144,18 +148,18 @@ def as_columns(x: Floats) -> Singles:
     return np.ascontiguousarray(x.T, dtype=np.float32)
 
 
-def masks(ndim: int) -> list[Singles]:
+def masks(ndim: int, units: int) -> list[Singles]:
     """For each layer, the weights that keep a coordinate's kernels blind to it and later ones."""
-    units = _last_inputs(ndim)
-    rows = np.concatenate([[-1], np.arange(ndim), np.tile(units, LAYERS)])
-    hidden = [np.tile(units, 2)[:, None] >= rows[: 1 + ndim + k * UNITS] for k in range(LAYERS)]
+    seen = _last_inputs(ndim, units)
+    rows = np.concatenate([[-1], np.arange(ndim), np.tile(seen, LAYERS)])
+    hidden = [np.tile(seen, 2)[:, None] >= rows[: 1 + ndim + k * units] for k in range(LAYERS)]
     output = np.tile(np.arange(ndim), 3 * KERNELS)[:, None] > rows
     return [mask.astype(np.float32) for mask in (*hidden, output)]
 
 
-def _last_inputs(ndim: int) -> Ints:
+def _last_inputs(ndim: int, units: int) -> Ints:
     """The last coordinate that each unit sees. Early ones govern more, so they get more units."""
-    return ((ndim - 1) * (np.arange(UNITS) / UNITS) ** 1.3).astype(int)
+    return ((ndim - 1) * (np.arange(units) / units) ** 1.3).astype(int)
 
 
 def _choose(shares: Singles, rng: np.random.Generator) -> Ints:

@@ -67,6 +67,7 @@ def pilot(run: Context, state: State) -> State:
     if size < 10:
         raise BudgetSpent
     draws = state.sampler.draw(run.space, run.target, size, run.rng)
+    network = network_in(state.sampler.proposal)
     tally = Tally.empty(run.space.ndim).adding(draws, run.rng)
     variances = (*state.variances, tally.variance)
     state = replace(state, pilot=tally, variances=variances)
@@ -74,7 +75,7 @@ def pilot(run: Context, state: State) -> State:
     needed = draws_needed(run, tally)
     steady = tally.tail_error < max(tally.sampling_error, run.tol)
     steady &= tally.effective_size > size / 30
-    if network := network_in(state.sampler.proposal):
+    if network:
         good = network.rounds > 1 and needed <= TRAINING_ROUND_DRAWS + size
         stalled = len(variances) > 6 and min(variances[-3:]) > PROGRESS * min(variances[:-3])
         stalled |= network.rounds >= MOST_TRAINING_ROUNDS

@@ -13,7 +13,7 @@ from marglik.engine.descent import trained
 from marglik.engine.gaussians import Gaussians
 from marglik.engine.network import Network
 from marglik.engine.network_piece import NetworkPiece, network_in
-from marglik.engine.proposal import Piece, Proposal, reach_of
+from marglik.engine.proposal import Part, Piece, Proposal, reach_of
 from marglik.engine.refinement import HEAVY_WEIGHT, safety_net
 from marglik.engine.sampler import Sampler
 from marglik.engine.state import Context, State
@@ -21,7 +21,7 @@ from marglik.engine.warps import Affine
 from marglik.engine.weights import log_sum
 from marglik.priors.space import Space
 
-STEPS = 600  # of descent, in each round
+STEPS, STEPS_PER_DIMENSION = 250, 18  # of descent, in each round
 MOST_EXAMPLES = 60_000
 EXAMPLE_FLOATS = 2_500_000
 SAMPLE_ROWS = 8000  # of the pool, for the lesser jobs
@@ -40,14 +40,15 @@ def train(run: Context, state: State) -> State:
     space, old = run.space, state.sampler.proposal
     state = _with_examples(run, state)
     pool, sample = state.pool, state.pool.thinned(SAMPLE_ROWS, run.rng)
+    units, steps = 48 if space.ndim <= 16 else 64, STEPS + STEPS_PER_DIMENSION * space.ndim
     last = network_in(old) or NetworkPiece.of(
-        _frame(space, sample.counted()), Network.random(space.ndim, run.rng), rounds=0
+        _frame(space, sample.counted()), Network.random(space.ndim, units, run.rng), rounds=0
     )
     x, log_jacobian = last.frame.to_base(space, pool.z)
     log_p = pool.log_p - log_jacobian - state.pool_log_z
-    network = trained(last.network, x, log_p, pool.log_w, STEPS, run.rng)
+    network = trained(last.network, x, log_p, pool.log_w, steps, run.rng)
     plain = list(state.seeds)
-    parts = [
+    parts: list[Part] = [
         NetworkPiece.of(last.frame, network, last.rounds + 1),
         *(piece.scaled(np.log(PLAIN_SHARE)) for piece in plain),
         *safety_net(run, state, plain),
@@ -100,7 +101,7 @@ def _frame(space: Space, cloud: Cloud) -> Piece:
     order = _governing_first(y, counts)
     mean, covariance = moments(y, counts)
     root = covariance_root(covariance, counts.sum())
-    lower = np.linalg.qr(root[order].T, mode="r").T
+    lower = np.linalg.qr(root[order].T).R.T
     return Piece(chart, (Affine.of(mean, lower[order.argsort()]),), Gaussians.standard(space.ndim))
 
 
