@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from marglik.arrays import Floats
+from marglik.arrays import Bools, Floats
 
 TINY = float(np.finfo(float).tiny)
 HUGE = float(np.finfo(float).max)
@@ -15,6 +15,7 @@ LOG_ROOT_2PI = float(0.5 * np.log(2 * np.pi))
 # Below this latent, -log(1 - u) equals u to rounding, and only the log of u is safe to form.
 DEEP_LATENT = -9.0
 DEEP_LOG = -40.0
+CENTRAL = 0.03  # nearer the middle than this, measuring from an end loses two digits
 
 
 def log_normal_density(z: Any) -> Floats:
@@ -58,11 +59,10 @@ def uniform(z: Floats, low: Any, high: Any) -> Floats:
     """Measured from the nearer end, or from the middle, which may be where floats are finest."""
     half = 0.5 * high - 0.5 * low
     size = np.abs(z)
-    inset = half * special.erfc(size / ROOT_2)
-    x = np.where(z < 0, low + inset, high - inset)
+    x = np.where(np.signbit(z), low, high) - np.copysign(half * special.erfc(size / ROOT_2), z)
     middle = low + half
-    if (np.abs(middle) < 0.5 * half).any():
-        x = np.where(size < 0.5, middle + half * special.erf(z / ROOT_2), x)
+    if (np.abs(middle) < 0.5 * half).any() and (central := size < CENTRAL).any():
+        x = np.where(central, middle + half * _only(central, special.erf, z / ROOT_2), x)
     return x
 
 
@@ -70,9 +70,15 @@ def latent_of_uniform(x: Floats, low: Any, high: Any) -> Floats:
     half = 0.5 * high - 0.5 * low
     offset = (x - (low + half)) / half
     z = np.copysign(special.ndtri(0.5 * np.minimum(x - low, high - x) / half), offset)
-    if (np.abs(low + half) < 0.5 * half).any():
-        z = np.where(np.abs(offset) < 0.4, ROOT_2 * special.erfinv(offset), z)
+    if (np.abs(low + half) < 0.5 * half).any() and (central := np.abs(offset) < CENTRAL).any():
+        z = np.where(central, ROOT_2 * _only(central, special.erfinv, offset), z)
     return z
+
+
+def _only(wanted: Bools, slow_function: np.ufunc, x: Floats) -> Floats:
+    values = np.zeros(np.shape(x))
+    values[wanted] = slow_function(x[wanted])
+    return values
 
 
 def draw_between(low: Floats, high: Floats, rng: np.random.Generator) -> Floats:
