@@ -64,7 +64,7 @@ def ascent(network: Network, x: Singles, log_p: Floats) -> list[Singles]:
     first_unit = 1 + len(x)
     slopes, by_unit = [by_sum @ table.T], network.layers[-1][:, first_unit:].T @ by_sum
     for layer, (values, gates) in zip(network.layers[-2::-1], factors[::-1], strict=True):
-        by_unit, own = by_unit[:-network.units], by_unit[-network.units:]
+        by_unit, own = by_unit[: -network.units], by_unit[-network.units :]
         by_sum = np.concatenate([own * gates, own * values * (1 - gates**2)])
         slopes.append(by_sum @ table[: layer.shape[1]].T)
         by_unit += layer[:, first_unit:].T @ by_sum

@@ -123,7 +123,10 @@ class Network:
     ) -> tuple[Floats, Floats]:
         size, ndim = noise.shape
         table, x, points = self._blank_table(size), np.empty((ndim, size)), np.arange(size)
-        edges, log_chance = _last_inputs(ndim, self.units).searchsorted(np.arange(ndim + 1)), np.zeros(size)
+        edges, log_chance = (
+            _last_inputs(ndim, self.units).searchsorted(np.arange(ndim + 1)),
+            np.zeros(size),
+        )
         for i in range(ndim):
             kernels = Kernels.of(self.layers[-1][i::ndim] @ table)
             k = _choose(np.exp(kernels.log_shares), rng)[0] if chosen is None else chosen[:, i]
