@@ -25,6 +25,8 @@ CHEAP_CLIMB_DIMENSIONS = 5
 SWEPT_DIMENSIONS = 3
 STARTS_PER_MODE = 5
 MOST_BLIND_STARTS = 60
+MOST_FOLLOWED = 4
+FOLLOWING_CALLS = 600  # for each dimension; a climb cut short would pass for one that arrived
 
 
 def scout_round(run: Context, state: State) -> State:
@@ -42,7 +44,10 @@ def scout_round(run: Context, state: State) -> State:
     far_off = uncovered(space, found, seeds, state.pool_log_z + (10 + space.ndim) * (rounds > 0))
     missed = found[far_off | found.converged & uncovered(space, found, seeds, state.pool_log_z)]
     log_total = np.logaddexp(peaks.log_z, state.pool_log_z)
-    dry = 0 if missed.log_z > log_total + np.log(NEGLIGIBLE_MASS) else state.dry_rounds + 1
+    log_negligible = log_total + np.log(NEGLIGIBLE_MASS)
+    if missed.log_z > log_negligible:
+        missed = _off_known_hills(run, missed, peaks, log_negligible)
+    dry = 0 if missed.log_z > log_negligible else state.dry_rounds + 1
     high = seen[seen.log_p > _typical_floor(state)]
     sightings = (state.sightings + high).subset(MOST_SIGHTINGS, run.rng)
     state = replace(state, peaks=peaks, trail=seen[:0], sightings=sightings)
@@ -67,6 +72,21 @@ def scout_round(run: Context, state: State) -> State:
     elif uneven and not sizes.always_temper:
         doubts.append(caveats.uneven_peaks())
     return hand_over(run, replace(state, caveats=(*state.caveats, *doubts)))
+
+
+def _off_known_hills(run: Context, missed: Peaks, peaks: Peaks, log_negligible: float) -> Peaks:
+    """Let stranded climbers go on. Those that reach a known summit were on its ridge."""
+    summits, target = peaks[peaks.converged], run.target
+    for _ in range(MOST_FOLLOWED):
+        if not len(summits) or missed.log_z < log_negligible or missed.converged[0]:
+            break
+        calls = target.calls_left // 8
+        if calls < FOLLOWING_CALLS * run.space.ndim or len(
+            climb(run.space, target, missed.z[:1], summits, calls)
+        ):
+            break
+        missed = missed[1:]
+    return missed
 
 
 def _share_in_modes(missed: Peaks, peaks: Peaks, log_total: float) -> float:

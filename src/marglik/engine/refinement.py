@@ -42,7 +42,8 @@ ANNEALING_PILOT = 250
 ANNEALED_LOG_VARIANCE = 1.2
 MOST_TRAINED_DIMENSIONS = 64
 FEWEST_TRAINING_CALLS = 50_000
-TRAINING_VARIANCE = 5.0  # mixtures that keep more than this after a few fits seldom lose it
+POOR_VARIANCE = 5.0  # mixtures that keep more than this after two fits seldom lose it
+FAIR_VARIANCE = 0.5  # below it, the network has too little to gain
 TRAINING_ROUND_DRAWS = 70_000  # a round of training costs about as much as this many draws
 MOST_TRAINING_ROUNDS = 16
 
@@ -104,8 +105,9 @@ def next_fit(run: Context, state: State, failed: bool = False) -> Stage:
         return "train"
     fitting = 1 < run.space.ndim <= MOST_TRAINED_DIMENSIONS
     affordable = run.target.calls_left > FEWEST_TRAINING_CALLS
-    poor = min(state.variances[-2:], default=0.0) > TRAINING_VARIANCE
-    tried = state.fits >= (3 if poor else 4 if failed else 6)
+    variance = min(state.variances[-2:], default=0.0)
+    tried = state.fits >= 2 and variance > max(POOR_VARIANCE, run.space.ndim / 3)
+    tried |= (state.fits >= 4 and failed) or (state.fits >= 6 and variance > FAIR_VARIANCE)
     return "train" if fitting and affordable and tried else "fit"
 
 
