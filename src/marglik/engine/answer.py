@@ -109,4 +109,4 @@ def _unsearched_error(state: State) -> float:
     """A rough allowance for modes that an unfinished search would have found."""
     if state.survey.effective_size >= judge.FEWEST_EFFECTIVE_DRAWS:
         return state.survey.error
-    return 1.5 + state.walkers.z.shape[1] / 5
+    return 1 + state.walkers.z.shape[1] / 10

@@ -90,7 +90,7 @@ def rough_error(tally: Tally) -> float:
     if tally.n_allowed < 2:
         return np.inf
     if tally.effective_size >= 10:
-        return 2 * tally.error
+        return 4 * tally.error
     return float(1 + np.ptp(tally.largest[-10:]))
 
 

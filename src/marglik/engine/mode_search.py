@@ -8,10 +8,10 @@ from marglik.arrays import Bools, Floats
 from marglik.engine import caveats
 from marglik.engine.charts import bounded_chart
 from marglik.engine.cloud import Cloud
-from marglik.engine.peaks import CROWD, Explored, Peaks, climb, part_way_up, uncovered
+from marglik.engine.peaks import CROWD, Allowance, Explored, Peaks, climb, part_way_up, uncovered
 from marglik.engine.proposal import Proposal
 from marglik.engine.scouting import homes, scout, sweep, tops
-from marglik.engine.search import begin_tempering, climb_count, hand_over, is_alone
+from marglik.engine.search import CLIMBING_SHARE, begin_tempering, climb_count, hand_over, is_alone
 from marglik.engine.state import Context, State
 from marglik.priors.space import Space
 
@@ -26,7 +26,6 @@ SWEPT_DIMENSIONS = 3
 STARTS_PER_MODE = 5
 MOST_BLIND_STARTS = 60
 MOST_FOLLOWED = 4
-FOLLOWING_CALLS = 600  # for each dimension; a climb cut short would pass for one that arrived
 
 
 def scout_round(run: Context, state: State) -> State:
@@ -37,7 +36,10 @@ def scout_round(run: Context, state: State) -> State:
     climbs = climb_count(run, rounds)
     if rounds and not state.dry_rounds:
         climbs = max(climbs, len(state.peaks.main(state.peaks.log_z)) // 2)
-    found, seen = _search_once(run, state, climbs)
+    allowance = Allowance(CLIMBING_SHARE)
+    found, seen = _search_once(run, state, climbs, allowance)
+    if allowance.ran_out:
+        state = state.doubting(caveats.search_cut_short())
     peaks, seeds = state.peaks + found, list(state.seeds)
 
     # Climbers stranded along one ridge would pass for new peaks for ever.
@@ -61,7 +63,7 @@ def scout_round(run: Context, state: State) -> State:
     # Tempering that lost one mode may have lost more, though a sweep sees all in few dimensions.
     lost = dry <= rounds and space.ndim > SWEPT_DIMENSIONS
     wanted = 1 + RUGGED_ROUNDS * (rugged or uneven or crowded) + lost
-    if dry < wanted and rounds + 1 < sizes.scouting_rounds:
+    if dry < wanted and rounds + 1 < sizes.scouting_rounds and not allowance.ran_out:
         return state
     doubts = []
     overflowed = peaks.is_full and peaks.log_masses[-1] > peaks.log_masses[0] - 5
@@ -71,19 +73,16 @@ def scout_round(run: Context, state: State) -> State:
         doubts.append(caveats.many_peaks(len(peaks)))
     elif uneven and not sizes.always_temper:
         doubts.append(caveats.uneven_peaks())
-    return hand_over(run, replace(state, caveats=(*state.caveats, *doubts)))
+    return hand_over(run, state.doubting(*doubts))
 
 
 def _off_known_hills(run: Context, missed: Peaks, peaks: Peaks, log_negligible: float) -> Peaks:
     """Let stranded climbers go on. Those that reach a known summit were on its ridge."""
-    summits, target = peaks[peaks.converged], run.target
+    summits, allowance = peaks[peaks.converged], Allowance(1 / 8)
     for _ in range(MOST_FOLLOWED):
         if not len(summits) or missed.log_z < log_negligible or missed.converged[0]:
             break
-        calls = target.calls_left // 8
-        if calls < FOLLOWING_CALLS * run.space.ndim or len(
-            climb(run.space, target, missed.z[:1], summits, calls)
-        ):
+        if len(climb(run.space, run.target, missed.z[:1], summits, allowance)) or allowance.ran_out:
             break
         missed = missed[1:]
     return missed
@@ -100,13 +99,15 @@ def _share_in_modes(missed: Peaks, peaks: Peaks, log_total: float) -> float:
 def _climb_from_particles(run: Context, state: State) -> Peaks:
     space, target = run.space, run.target
     starts = tops(state.walkers, state.seeds[0], space)
-    peaks = state.peaks + climb(space, target, starts, state.peaks, target.calls_left // 4)
+    peaks = state.peaks + climb(space, target, starts, state.peaks, Allowance(1 / 4))
     if peaks.tower_over(state.walkers) and target.calls_left > 20 * space.ndim**2:
         peaks += part_way_up(space, target, peaks, starts[:1])
     return peaks
 
 
-def _search_once(run: Context, state: State, climbs: int) -> tuple[Peaks, Cloud]:
+def _search_once(
+    run: Context, state: State, climbs: int, allowance: Allowance
+) -> tuple[Peaks, Cloud]:
     """The new peaks, and the points that the climbers' starts were chosen from."""
     space, target, peaks, seen = run.space, run.target, state.peaks, state.trail
     doublings = min(state.scouting_rounds + 2 * _are_uneven(space, peaks), MOST_SWEEP_DOUBLINGS)
@@ -116,15 +117,14 @@ def _search_once(run: Context, state: State, climbs: int) -> tuple[Peaks, Cloud]
     if len(peaks) and size:
         seen = sweep(space, target, peaks, state.walkers, size, climbs, run.rng) + seen
     explored = _explored(space, state)
-    found = scout(space, target, peaks, seen, climbs, run.rng, explored)
+    found = scout(space, target, peaks, seen, climbs, allowance, run.rng, explored)
     modes = _count_modes(space, state, peaks + found)
     if modes > 1 and space.ndim > SWEPT_DIMENSIONS:
         # Enough blind starts that one more mode like these would very likely catch a climber.
         count = min(STARTS_PER_MODE * (modes + 1), MOST_BLIND_STARTS)
         starts = Cloud.evaluate(run.rng.standard_normal((count, space.ndim)), target).allowed().z
         if len(starts):
-            calls = target.calls_left // 4
-            found += climb(space, target, starts, peaks + found, calls, explored, blind=True)
+            found += climb(space, target, starts, peaks + found, allowance, explored, blind=True)
     return found, seen
 
 

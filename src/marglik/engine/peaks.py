@@ -114,21 +114,29 @@ def invertible(roots: Floats, centres: Floats) -> Floats:
     return np.where(np.isfinite(np.linalg.slogdet(roots)[1])[:, None, None], roots, smallest)
 
 
+@dataclass
+class Allowance:
+    """The share of the remaining calls that a climb may take, and whether one has needed more."""
+
+    share: float
+    ran_out: bool = False
+
+
 def climb(
     space: Space,
     target: Target,
     starts: Floats,
     known: Peaks,
-    calls: int,
+    allowance: Allowance,
     explored: Explored | None = None,
     blind: bool = False,
 ) -> Peaks:
-    """Climb from each start, in at most about `calls` calls, and return the peaks that are new.
+    """Climb from each start, and return the peaks that are new.
 
     Climbers borrow the shape of the best known peak, which is quick but draws them toward its
     like. `blind` ones do not.
     """
-    ndim, limit = space.ndim, target.n_calls + calls
+    ndim, limit = space.ndim, target.n_calls + int(allowance.share * target.calls_left)
     bases: Floats = np.tile(FIRST_WIDTH * np.eye(ndim), (len(starts), 1, 1))
     if len(known) and known.converged[0] and not blind:
         bases[:] = known.roots[0]
@@ -142,6 +150,7 @@ def climb(
         # A lone climber is cheap, and the others will borrow the shape that it learns.
         iterations = (30 + 2 * min(ndim, 25)) // (1 if len(y) == 1 else 2 * len(charts)) + 6
         arrived = climbers.run(iterations, arrival, limit - target.n_calls)
+        allowance.ran_out |= climbers.ran_out
         if climbers.ran_out and len(known):
             arrived |= ~climbers.converged & (climbers.heights < known.log_p.max())
         ended = np.flatnonzero(~arrived & (climbers.converged | (chart is charts[-1])))

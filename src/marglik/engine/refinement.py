@@ -11,7 +11,7 @@ from marglik.engine.contract import BudgetSpent
 from marglik.engine.fitting import fit_pieces
 from marglik.engine.judge import UNUSABLE_K
 from marglik.engine.network_piece import network_in
-from marglik.engine.peaks import CROWD, Peaks, climb, uncovered
+from marglik.engine.peaks import CROWD, Allowance, Peaks, climb, uncovered
 from marglik.engine.proposal import Piece, Proposal, reach_of
 from marglik.engine.sampler import Sampler
 from marglik.engine.state import Context, Stage, State
@@ -239,7 +239,7 @@ def climb_outliers(run: Context, state: State, outliers: Cloud) -> State:
     climbable = state.peaks.converged.sum() >= 0.3 * len(state.peaks)
     if not len(outliers) or run.space.ndim > MOST_OUTLIER_DIMENSIONS or not climbable:
         return state
-    found = climb(run.space, run.target, outliers.z, state.peaks, run.target.calls_left // 8)
+    found = climb(run.space, run.target, outliers.z, state.peaks, Allowance(1 / 8))
     return replace(state, peaks=state.peaks + found)
 
 

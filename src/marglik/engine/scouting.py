@@ -7,7 +7,7 @@ from marglik.engine.charts import bounded_chart, from_chart, to_chart
 from marglik.engine.cloud import Cloud, squared_norm
 from marglik.engine.clustering import islands, responsibilities
 from marglik.engine.contract import Target
-from marglik.engine.peaks import Explored, Peaks, climb
+from marglik.engine.peaks import Allowance, Explored, Peaks, climb
 from marglik.engine.proposal import Piece, reach_of
 from marglik.priors.space import Space
 
@@ -25,6 +25,7 @@ def scout(
     peaks: Peaks,
     seen: Cloud,
     climbs: int,
+    allowance: Allowance,
     rng: np.random.Generator,
     explored: Explored | None = None,
 ) -> Peaks:
@@ -42,14 +43,16 @@ def scout(
     ]
     candidates = seen[by_rank[np.sort(np.unique(by_rank, return_index=True)[1])]]
     # Running out in mid-stage would lose the peaks that the stage has found.
-    candidates = candidates[: target.calls_left // (2 * len(VALLEY_PROBES))]
+    affordable = target.calls_left // (2 * len(VALLEY_PROBES))
+    allowance.ran_out |= affordable < min(climbs, len(candidates))
+    candidates = candidates[:affordable]
     if len(peaks) and len(candidates):
         apart = _across_valley(space, target, peaks, candidates)
         count = np.clip(apart.sum(), climbs, 3 * climbs)
         candidates = candidates[np.argsort(~apart, kind="stable")[:count]]
     else:
         candidates = candidates[:climbs]
-    return climb(space, target, candidates.z, peaks, target.calls_left // 4, explored)
+    return climb(space, target, candidates.z, peaks, allowance, explored)
 
 
 def tops(cloud: Cloud, piece: Piece, space: Space) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from marglik.engine import caveats, tempering
 from marglik.engine.cloud import Cloud
 from marglik.engine.contract import BudgetSpent
-from marglik.engine.peaks import Peaks, climb, has_pedestal
+from marglik.engine.peaks import Allowance, Peaks, climb, has_pedestal
 from marglik.engine.proposal import Proposal, reach_of
 from marglik.engine.sampler import Sampler
 from marglik.engine.scouting import scout
@@ -23,6 +23,7 @@ LAPLACE_EFFICIENCY = 0.15
 MOST_TEMPERED_DIMENSIONS = 30  # beyond it, a lone peak is refined directly however poor its shape
 CALLS_PER_PARTICLE = 60  # a guess at what tempering costs, for fitting it into a budget
 FEWEST_PARTICLES = 100
+CLIMBING_SHARE = 0.5  # of the calls that are left
 TRAIL_PER_STEP = 300
 LONGEST_TRAIL = 5000
 
@@ -69,10 +70,12 @@ def first_climbs(run: Context, state: State) -> State:
     """Climb from the survey. One plain peak needs no tempering."""
     space, target, trail = run.space, run.target, state.trail
     start = trail.z[[trail.log_p.argmax()]]
-    peaks = climb(space, target, start, state.peaks, target.calls_left // 2)
+    allowance = Allowance(CLIMBING_SHARE)
+    peaks = climb(space, target, start, state.peaks, allowance)
     if _is_plain(run, peaks):
-        peaks += scout(space, target, peaks, trail, climb_count(run, 0), run.rng)
+        peaks += scout(space, target, peaks, trail, climb_count(run, 0), allowance, run.rng)
         if is_alone(run, peaks):
+            state = state.doubting(caveats.search_cut_short()) if allowance.ran_out else state
             return replace(state, stage="scout", peaks=peaks)
     return begin_tempering(run, replace(state, peaks=peaks))
 
@@ -105,7 +108,7 @@ def _is_plain(run: Context, peaks: Peaks) -> bool:
 
 def begin_tempering(run: Context, state: State) -> State:
     if len(state.peaks) and run.target.calls_left < FEWEST_PARTICLES * CALLS_PER_PARTICLE / 2:
-        return hand_over(run, replace(state, caveats=(caveats.search_cut_short(),)))
+        return hand_over(run, state.doubting(caveats.search_cut_short()))
     allowed_share = np.log(state.survey.n_allowed / state.survey.n)
     begun = tempering.begin(_surveyed(state.survey), float(allowed_share))
     return replace(state, stage="temper", tempering=begun)
@@ -117,10 +120,12 @@ def _surveyed(tally: Tally) -> Cloud:
 
 def temper(run: Context, state: State) -> State:
     assert state.tempering is not None
-    size = run.sizes.particles + 10 * run.space.ndim
-    size = min(size, max(FEWEST_PARTICLES, run.target.calls_left // CALLS_PER_PARTICLE))
+    usual = run.sizes.particles + 10 * run.space.ndim
+    size = min(usual, max(FEWEST_PARTICLES, run.target.calls_left // CALLS_PER_PARTICLE))
     if run.target.calls_left < 20 * size and len(state.peaks):
-        return hand_over(run, replace(state, caveats=(caveats.search_cut_short(),)))
+        return hand_over(run, state.doubting(caveats.search_cut_short()))
+    if size < usual / 2:
+        state = state.doubting(caveats.search_cut_short())
     stepped = tempering.advance(state.tempering, run.space, run.target, state.peaks, size, run.rng)
     particles = stepped.particles
     trail = (state.trail + particles.subset(TRAIL_PER_STEP, run.rng)).subset(LONGEST_TRAIL, run.rng)

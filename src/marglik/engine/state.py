@@ -1,6 +1,6 @@
 """What one stage of a run hands to the next, and what every stage works with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -84,6 +84,9 @@ class State:
     def blank(cls, stage: Stage, ndim: int) -> "State":
         cloud, tally = Cloud.empty(ndim), Tally.empty(ndim)
         return cls(stage, tally, Peaks.none(ndim), cloud, cloud, cloud, cloud, tally, tally)
+
+    def doubting(self, *caveats: Caveat) -> "State":
+        return replace(self, caveats=tuple(dict.fromkeys((*self.caveats, *caveats))))
 
     def chains(self, run: Context, start: Cloud) -> Chains:
         """Chains at the posterior, with every move that the run has learnt."""
