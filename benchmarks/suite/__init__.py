@@ -1,6 +1,6 @@
 """Evidence problems whose answers are known without marglik."""
 
-from benchmarks.suite import geometry, mackay, real, reference, statistical
+from benchmarks.suite import applied, geometry, mackay, real, reference, statistical
 from benchmarks.suite.case import Case, DataMissing, Problem
 from benchmarks.suite.reference import random_unequal_modes
 
@@ -14,4 +14,5 @@ CASES: dict[str, Case] = (
     | mackay.CASES
     | real.CASES
     | statistical.CASES
+    | applied.CASES
 )

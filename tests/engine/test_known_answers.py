@@ -20,6 +20,7 @@ PROBLEMS = [
     "shells10",
     "loggamma10",
     "funnel10",
+    "rosenbrock10",
     "spike_and_slab20",
     "funnel10_rotated",
     "student10_rotated",
@@ -112,4 +113,15 @@ def test_a_run_cut_short_has_an_honest_error(name, max_calls):
     result = ml.evidence(CASES[name].model(), rng=0, max_calls=max_calls)
     assert result.n_calls <= max_calls
     assert np.isfinite(result.log_z_error)
+    assert abs(result.log_z - CASES[name].exact()) < 4 * result.log_z_error
+
+
+@pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("name", "max_calls"), [("rosenbrock10", 60_000), ("label_switching8", 20_000)]
+)
+def test_a_search_squeezed_by_the_budget_is_not_trusted(name, max_calls, seed):
+    result = ml.evidence(CASES[name].model(), rng=seed, max_calls=max_calls)
+    assert [caveat.code for caveat in result.warnings].count("search_cut_short") == 1
     assert abs(result.log_z - CASES[name].exact()) < 4 * result.log_z_error

@@ -11,15 +11,18 @@ from marglik.engine.balancing import balanced
 from marglik.engine.chains import Chains
 from marglik.engine.cloud import Cloud, log_prior
 from marglik.engine.clustering import from_shares
+from marglik.engine.descent import trained
 from marglik.engine.fitting import fit_pieces
 from marglik.engine.funnel import Funnel
 from marglik.engine.gaussians import Gaussians
+from marglik.engine.network import Network
+from marglik.engine.network_piece import NetworkPiece
 from marglik.engine.proposal import Proposal
 from marglik.engine.recipes import best_warps, recipes_for
 from marglik.engine.sampler import Sampler
 from marglik.engine.tally import Tally
 from marglik.engine.tempering import prior_piece
-from marglik.engine.warps import LogOdds
+from marglik.engine.warps import Affine, LogOdds
 from tests.engine.parts import Target, log_normal, round_proposal
 
 SIZE = 4000
@@ -63,6 +66,22 @@ def proposal():
     return Proposal.of(pieces, np.full(3, 8.0))
 
 
+@pytest.fixture(scope="module")
+def network_proposal():
+    rng = np.random.default_rng(0)
+    cloud, frame = exact_draws(rng), prior_piece(3)
+    frame = replace(frame, warps=(Affine.of(cloud.z.mean(axis=0), np.diag(cloud.z.std(axis=0))),))
+    x, log_jacobian = frame.to_base(MODEL.space, cloud.z)
+    log_p = cloud.log_p - log_jacobian - LOG_Z
+    network = trained(Network.random(3, 24, rng), x, log_p, np.zeros(SIZE), 800, rng)
+    return Proposal.of([NetworkPiece.of(frame, network, 1)], np.full(3, 8.0))
+
+
+@pytest.fixture(params=["proposal", "network_proposal"])
+def any_proposal(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.mark.parametrize("recipe", recipes_for(3, wide=True))
 def test_warps_invert_and_report_their_jacobians(recipe):
     x = exact_draws(np.random.default_rng(1)).z
@@ -77,8 +96,8 @@ def test_warps_invert_and_report_their_jacobians(recipe):
 
 
 @pytest.mark.parametrize("moves", [0, 10])
-def test_weighted_draws_average_to_the_evidence(proposal, moves):
-    rng, sampler = np.random.default_rng(2), Sampler(proposal, np.full(moves, 0.5))
+def test_weighted_draws_average_to_the_evidence(any_proposal, moves):
+    rng, sampler = np.random.default_rng(2), Sampler(any_proposal, np.full(moves, 0.5))
     tally = Tally.empty(3).adding(sampler.draw(MODEL.space, Target(MODEL), SIZE, rng), rng)
     assert tally.error < 0.02
     assert abs(tally.log_z - LOG_Z) < 4 * tally.error
@@ -118,8 +137,8 @@ def worst_p_value(proposal, move):
 
 
 @pytest.mark.parametrize("name", MOVES)
-def test_moves_keep_the_posterior(proposal, name):
-    assert worst_p_value(proposal, MOVES[name]) > 1e-3
+def test_moves_keep_the_posterior(any_proposal, name):
+    assert worst_p_value(any_proposal, MOVES[name]) > 1e-3
 
 
 def test_that_check_catches_a_move_without_its_jacobian(proposal):
