@@ -67,21 +67,23 @@ def audit(run: Context, state: State) -> State:
     return replace(state, stage="measure", walkers=walkers, caveats=(*others, *limits))
 
 
-def _blind_spot(run: Context, state: State) -> float:
-    """The error to allow for tails too thin for the witnesses to notice.
+def _with_blind_spot(run: Context, state: State) -> State:
+    """Allow for tails too thin for the witnesses to notice.
 
     A posterior that took several fits has shown that it has such tails. Smaller tolerances buy
-    longer audits and more draws, which reach further, so the allowance shrinks with them.
+    longer audits and more draws, which reach further, so the allowance shrinks with them. It grows
+    where the draws are few.
     """
-    return min(run.tol, 0.01) * BLIND_SPOT * min(state.fits, 3) / 3
+    assert state.audit is not None
+    reached = state.measure.sampling_error / AIM if state.measure.n_allowed else 0.0
+    allowance = max(min(run.tol, 0.01), reached) * BLIND_SPOT * min(state.fits, 3) / 3
+    return replace(state, audit=replace(state.audit, blind_spot=allowance))
 
 
 def measure(run: Context, state: State) -> State:
     """Draw the planned number. Stopping when the running error dips under tol would bias it."""
     assert state.sampler is not None
-    assert state.audit is not None
-    sampler, tally = state.sampler, state.measure
-    state = replace(state, audit=replace(state.audit, blind_spot=_blind_spot(run, state)))
+    sampler, tally, state = state.sampler, state.measure, _with_blind_spot(run, state)
     if state.stage == "done" and search_cut_short() in state.caveats:
         raise BudgetSpent  # More draws cannot make up for the search.
     if tally.n >= state.planned:
@@ -92,7 +94,7 @@ def measure(run: Context, state: State) -> State:
     if size < 1:
         raise BudgetSpent
     tally = tally.adding(sampler.draw(run.space, run.target, size, run.rng), run.rng)
-    state = replace(state, measure=tally)
+    state = _with_blind_spot(run, replace(state, measure=tally))
     return _review(run, state) if tally.n >= state.planned else state
 
 

@@ -124,9 +124,9 @@ def temper(run: Context, state: State) -> State:
     size = min(usual, max(FEWEST_PARTICLES, run.target.calls_left // CALLS_PER_PARTICLE))
     if run.target.calls_left < 20 * size and len(state.peaks):
         return hand_over(run, state.doubting(caveats.search_cut_short()))
+    stepped = tempering.advance(state.tempering, run.space, run.target, state.peaks, size, run.rng)
     if size < usual / 2:
         state = state.doubting(caveats.search_cut_short())
-    stepped = tempering.advance(state.tempering, run.space, run.target, state.peaks, size, run.rng)
     particles = stepped.particles
     trail = (state.trail + particles.subset(TRAIL_PER_STEP, run.rng)).subset(LONGEST_TRAIL, run.rng)
     state = replace(state, tempering=stepped, trail=trail)
