@@ -76,3 +76,19 @@ def test_a_run_stopped_after_training_resumes_to_the_same_bits(tmp_path, monkeyp
     assert first.stop_reason == "callback"
     resumed = ml.evidence(case.model(), rng=0, checkpoint=path)
     assert (resumed.log_z, resumed.n_calls) == (whole.log_z, whole.n_calls)
+
+
+@pytest.mark.parametrize(
+    ("name", "seed", "settings"),
+    [
+        ("rosenbrock10", 106, {}),
+        ("rosenbrock10_reordered", 100, {"tol": 0.1}),
+        ("rosenbrock10_reordered", 107, {"max_calls": 170_000}),
+    ],
+    ids=["by default", "at a loose tol", "on a budget"],
+)
+def test_a_fit_that_looks_even_goes_on_to_the_end_of_a_ridge(name, seed, settings):
+    """With these seeds, an early fit has even weights and yet misses 4% to 40% of the mass."""
+    result = ml.evidence(CASES[name].model(), rng=seed, **settings)
+    assert result.trusted
+    assert abs(result.log_z - CASES[name].exact()) < 3 * result.log_z_error

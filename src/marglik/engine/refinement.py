@@ -17,9 +17,10 @@ from marglik.engine.sampler import Sampler
 from marglik.engine.state import Context, Stage, State
 from marglik.engine.tally import Tally
 from marglik.engine.warps import Affine
-from marglik.engine.weights import effective_size, log_sum
+from marglik.engine.weights import effective_size, log_sum, normalised
 
 AIM = 0.72  # of tol: a pilot's variance is uncertain, and the audit adds to the error
+LOOSEST_FIT = 0.01  # a tol; rougher fits miss ground that neither draws nor witnesses reveal
 MOST_FITS = 12
 WIDE_FITS = (2, 3, 5, 8)  # rotations are costly, so once they lose they are seldom retried
 ROUND_GROWTH = 1.5
@@ -41,11 +42,14 @@ MOST_ANNEALING_MOVES = 5000
 ANNEALING_PILOT = 250
 ANNEALED_LOG_VARIANCE = 1.2
 MOST_TRAINED_DIMENSIONS = 64
-FEWEST_TRAINING_CALLS = 50_000
+FEWEST_TRAINING_CALLS = 15_000
 POOR_VARIANCE = 5.0  # mixtures that keep more than this after two fits seldom lose it
 FAIR_VARIANCE = 0.5  # below it, the network has too little to gain
 TRAINING_ROUND_DRAWS = 70_000  # a round of training costs about as much as this many draws
 MOST_TRAINING_ROUNDS = 16
+NEGLECTED_WEIGHT = 20.0  # relative to the mean
+SETTLED_GAIN = 1.5  # of tol
+UNLEARNT_SHARE = 0.5  # of the last round's gain; what later rounds add is seldom more
 
 
 def draws_needed(run: Context, pilot: Tally, cost: int = 1) -> float:
@@ -64,6 +68,7 @@ def _round_size(run: Context, state: State) -> int:
 def pilot(run: Context, state: State) -> State:
     """Try the proposal, and decide whether a better one would repay its cost."""
     assert state.sampler is not None
+    run = replace(run, tol=min(run.tol, LOOSEST_FIT))
     size = min(_round_size(run, state), run.target.calls_left // 4)
     if size < 10:
         raise BudgetSpent
@@ -73,11 +78,12 @@ def pilot(run: Context, state: State) -> State:
     variances = (*state.variances, tally.variance)
     state = replace(state, pilot=tally, variances=variances)
 
-    needed = draws_needed(run, tally)
+    needed, gained = draws_needed(run, tally), _gained(run, state)
     steady = tally.tail_error < max(tally.sampling_error, run.tol)
     steady &= tally.effective_size > size / 30
     if network:
         good = network.rounds > 1 and needed <= TRAINING_ROUND_DRAWS + size
+        good &= gained < SETTLED_GAIN * run.tol
         stalled = len(variances) > 6 and min(variances[-3:]) > PROGRESS * min(variances[:-3])
         stalled |= network.rounds >= MOST_TRAINING_ROUNDS
     else:
@@ -87,6 +93,7 @@ def pilot(run: Context, state: State) -> State:
         stalled = len(variances) > 4 and min(variances[-2:]) > PROGRESS * min(variances[:-2])
         stalled &= needed < 25 * size or tally.effective_size < 20 or len(variances) > 6
         stalled |= state.fits >= MOST_FITS
+    state = replace(state, unlearnt=0.0 if stalled else UNLEARNT_SHARE * gained)
     if steady and good:
         return replace(state, stage="audit")
     if not (stalled or run.target.calls_left < 4 * size):
@@ -94,6 +101,19 @@ def pilot(run: Context, state: State) -> State:
     # Annealing also shortens a heavy tail, which more draws would do only slowly.
     lumpy = tally.variance * (3 if tally.k > UNUSABLE_K else 1) > ANNEALING_VARIANCE
     return replace(state, stage="anneal" if lumpy else "audit")
+
+
+def _gained(run: Context, state: State) -> float:
+    """The share of the posterior that the pilot reaches and the proposal before it neglected.
+
+    The network creeps along a ridge, and its weights look even all the while. Only when it stops
+    gaining ground is there reason to think that none is left.
+    """
+    draws, tally = state.pilot.kept, state.pilot
+    if state.replaced is None or not tally.n_allowed:
+        return 0.0
+    log_w = draws.log_p - state.replaced.log_density(run.space, draws.z)
+    return float(normalised(draws.log_w) @ (log_w > tally.log_z + np.log(NEGLECTED_WEIGHT)))
 
 
 def next_fit(run: Context, state: State, failed: bool = False) -> Stage:

@@ -13,7 +13,7 @@ from marglik.engine.effort import Sizes
 from marglik.engine.funnel import Funnel
 from marglik.engine.judge import Audit
 from marglik.engine.peaks import Peaks
-from marglik.engine.proposal import Piece
+from marglik.engine.proposal import Piece, Proposal
 from marglik.engine.sampler import Sampler
 from marglik.engine.tally import Tally
 from marglik.engine.tempering import Tempering
@@ -68,6 +68,8 @@ class State:
     tempering: Tempering | None = None
     seeds: tuple[Piece, ...] = ()  # where the next fit starts from
     sampler: Sampler | None = None
+    replaced: Proposal | None = None  # by the last round of training
+    unlearnt: float = 0.0  # the share of the posterior that more training might still reach
     audit: Audit | None = None
     pool_log_z: float = -np.inf
     variances: tuple[float, ...] = ()  # of the weights, in each pilot since the last discovery

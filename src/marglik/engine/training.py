@@ -58,6 +58,7 @@ def train(run: Context, state: State) -> State:
         state,
         stage="pilot",
         sampler=Sampler(balanced(space, proposal, old.mixtures, sample)),
+        replaced=old,
         fits=state.fits + 1,
         variances=state.variances if last.rounds else (),
     )
