@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,12 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 ROOT = Path(__file__).parent.parent
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """ArviZ writes a stamp on the day's first import, and fails if two workers do so at once."""
+    subprocess.run([sys.executable, "-c", "import arviz"], capture_output=True, check=False)
 
 
 @pytest.fixture(scope="session")
