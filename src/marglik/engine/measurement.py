@@ -10,6 +10,7 @@ from marglik.engine.contract import BudgetSpent
 from marglik.engine.judge import annealing_excess, call_witnesses, check_limits, verdict
 from marglik.engine.refinement import (
     AIM,
+    LOOSEST_FIT,
     MOST_FITS,
     OUTLIER_CLIMBS,
     climb_outliers,
@@ -76,7 +77,7 @@ def _with_blind_spot(run: Context, state: State) -> State:
     """
     assert state.audit is not None
     reached = state.measure.sampling_error / AIM if state.measure.n_allowed else 0.0
-    allowance = max(min(run.tol, 0.01), reached) * BLIND_SPOT * min(state.fits, 3) / 3
+    allowance = max(min(run.tol, LOOSEST_FIT), reached) * BLIND_SPOT * min(state.fits, 3) / 3
     return replace(state, audit=replace(state.audit, blind_spot=max(allowance, state.unlearnt)))
 
 
