@@ -10,7 +10,7 @@ import pytest
 from scipy import special
 
 import marglik as ml
-from benchmarks.suite import CASES
+from benchmarks.suite import CASES, random_unequal_modes
 from marglik.engine import peaks
 from marglik.engine.importance import ImportanceEngine
 from marglik.engine.measurement import MOST_RETRIES
@@ -109,6 +109,28 @@ def test_more_modes_than_can_be_held(monkeypatch):
     result = ml.evidence(model, rng=0, tol=0.1, effort="quick", max_calls=150_000)
     assert result.log_z < 9 * (np.log(2) + log_normal(1, 0, 1)) - 0.5
     assert "modes_unsettled" in codes(result.warnings)
+
+
+def test_uneven_peaks_with_a_narrower_one_unseen():
+    case = random_unequal_modes(1)
+    result = ml.evidence(case.model(), rng=1)
+    assert result.log_z < case.exact() - 5 * result.log_z_error
+    assert "uneven_peaks" in {caveat.code for caveat in result.warnings}
+
+
+def test_many_peaks_with_a_needle_among_them():
+    def ripples(x):
+        return 8 * np.cos(15 * x) - 30 * x**2
+
+    def log_likelihood(x):
+        needle = log_ripples + (log_normal(x, 0.6, 1e-4) - log_normal(x, 0, 1)).sum(1)
+        return np.logaddexp(ripples(x).sum(1), needle)
+
+    grid, step = np.linspace(-3, 3, 6001, retstep=True)
+    log_ripples = NDIM * special.logsumexp(ripples(grid) + log_normal(grid, 0, 1), b=step)
+    result = ml.evidence(array_model(ml.Normal(0, 1, shape=NDIM), log_likelihood), rng=0)
+    assert result.log_z < log_ripples + np.log(2) - 0.5
+    assert "many_peaks" in {caveat.code for caveat in result.warnings}
 
 
 def test_a_budget_too_small_to_search():
