@@ -3,6 +3,7 @@
     python -m benchmarks.trust --seeds 20 --jobs 2 --out trust.jsonl
     python -m benchmarks.trust 'funnel*' eggbox --seeds 3
     python -m benchmarks.trust random_layouts --seeds 50 --effort thorough
+    python -m benchmarks.trust --seeds 4 --max-calls 5000
     python -m benchmarks.trust --summarise trust.jsonl
 
 `random_layouts` is unequal_modes6 laid out afresh for each seed. Each run has a process of its
@@ -112,6 +113,8 @@ def summary(runs: list[dict]) -> str:
             f"Trusted runs beyond five errors: {len(far)} (target 0) {' '.join(far)}",
             f"Trusted and at tol: {share([succeeded(r) for r in judged])} (target 95%)",
         ]
+    if doubted := [abs(errors_out(r)) for r in runs if not r["trusted"] and "log_z" in r]:
+        lines.append(f"Untrusted runs within four errors: {share([out <= 4 for out in doubted])}")
     for name in NEEDS_THOROUGH:
         for effort, group in records.grouped(by_problem.get(name, []), "effort").items():
             right = share([r["trusted"] and is_right(r) for r in group])

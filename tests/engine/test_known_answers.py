@@ -125,3 +125,19 @@ def test_a_search_squeezed_by_the_budget_is_not_trusted(name, max_calls, seed):
     result = ml.evidence(CASES[name].model(), rng=seed, max_calls=max_calls)
     assert [caveat.code for caveat in result.warnings].count("search_cut_short") == 1
     assert abs(result.log_z - CASES[name].exact()) < 4 * result.log_z_error
+
+
+@pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("max_calls", [1000, 3000, 10_000])
+@pytest.mark.parametrize("name", ["mackay_free", "aliased_periods"])
+def test_the_error_of_a_cut_search_allows_for_a_far_higher_mode(name, max_calls, seed):
+    result = ml.evidence(CASES[name].model(), rng=seed, max_calls=max_calls)
+    assert abs(result.log_z - CASES[name].exact()) < 4 * result.log_z_error
+
+
+@pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
+@pytest.mark.parametrize("seed", range(3))
+def test_uneven_modes_are_not_trusted_after_a_thin_sweep(seed):
+    result = ml.evidence(CASES["unequal_modes6"].model(), rng=seed, max_calls=60_000)
+    assert "search_cut_short" in [caveat.code for caveat in result.warnings]

@@ -106,7 +106,15 @@ def _height_to_go(state: State) -> float:
 
 
 def _unsearched_error(state: State) -> float:
-    """A rough allowance for modes that an unfinished search would have found."""
+    """A rough allowance for modes that an unfinished search would have found.
+
+    They may be like those found, or higher. A log likelihood ratio of H has a noise of about
+    sqrt(2H), which serves as the scale on which rival peaks differ.
+    """
     if state.survey.effective_size >= judge.FEWEST_EFFECTIVE_DRAWS:
         return state.survey.error
-    return 1 + state.walkers.z.shape[1] / 10
+    peaks, log_l = state.peaks, state.broad_sample.log_l
+    if not len(log_l):
+        return np.inf
+    top = (peaks.log_p - log_prior(peaks.z)).max(initial=log_l.max())
+    return max(1 + peaks.z.shape[1] / 10, float(np.sqrt(2 * (top - np.median(log_l)))))

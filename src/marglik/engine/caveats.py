@@ -15,7 +15,10 @@ def cut_short() -> Caveat:
 
 
 def search_cut_short() -> Caveat:
-    cause = "The budget was too small for the usual search, so a mode may have been missed."
+    cause = (
+        "The budget was too small for the usual search, so a higher mode may have been missed. "
+        "The error is widened to allow for one."
+    )
     return Caveat("search_cut_short", cause, MORE_BUDGET)
 
 

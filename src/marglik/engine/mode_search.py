@@ -110,8 +110,12 @@ def _search_once(
 ) -> tuple[Peaks, Cloud]:
     """The new peaks, and the points that the climbers' starts were chosen from."""
     space, target, peaks, seen = run.space, run.target, state.peaks, state.trail
-    doublings = min(state.scouting_rounds + 2 * _are_uneven(space, peaks), MOST_SWEEP_DOUBLINGS)
-    size = min(run.sizes.sweep * 2**doublings, LARGEST_SWEEP, target.calls_left // 5)
+    uneven = _are_uneven(space, peaks)
+    doublings = min(state.scouting_rounds + 2 * uneven, MOST_SWEEP_DOUBLINGS)
+    usual = min(run.sizes.sweep * 2**doublings, LARGEST_SWEEP)
+    size = min(usual, target.calls_left // 5)
+    # Only a dense sweep hits the narrowest modes.
+    allowance.ran_out |= uneven and size < usual / 2
     if not size and not len(state.walkers):
         return Peaks.none(space.ndim), seen
     if len(peaks) and size:

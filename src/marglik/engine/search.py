@@ -24,6 +24,7 @@ MOST_TEMPERED_DIMENSIONS = 30  # beyond it, a lone peak is refined directly howe
 CALLS_PER_PARTICLE = 60  # a guess at what tempering costs, for fitting it into a budget
 FEWEST_PARTICLES = 100
 CLIMBING_SHARE = 0.5  # of the calls that are left
+LAST_CLIMBS = 8
 TRAIL_PER_STEP = 300
 LONGEST_TRAIL = 5000
 
@@ -108,7 +109,7 @@ def _is_plain(run: Context, peaks: Peaks) -> bool:
 
 def begin_tempering(run: Context, state: State) -> State:
     if len(state.peaks) and run.target.calls_left < FEWEST_PARTICLES * CALLS_PER_PARTICLE / 2:
-        return hand_over(run, state.doubting(caveats.search_cut_short()))
+        return _climb_instead(run, state)
     allowed_share = np.log(state.survey.n_allowed / state.survey.n)
     begun = tempering.begin(_surveyed(state.survey), float(allowed_share))
     return replace(state, stage="temper", tempering=begun)
@@ -123,7 +124,7 @@ def temper(run: Context, state: State) -> State:
     usual = run.sizes.particles + 10 * run.space.ndim
     size = min(usual, max(FEWEST_PARTICLES, run.target.calls_left // CALLS_PER_PARTICLE))
     if run.target.calls_left < 20 * size and len(state.peaks):
-        return hand_over(run, state.doubting(caveats.search_cut_short()))
+        return _climb_instead(run, state)
     stepped = tempering.advance(state.tempering, run.space, run.target, state.peaks, size, run.rng)
     if size < usual / 2:
         state = state.doubting(caveats.search_cut_short())
@@ -142,6 +143,19 @@ def temper(run: Context, state: State) -> State:
         step=stepped.step,
         dry_rounds=0,
     )
+
+
+def _climb_instead(run: Context, state: State) -> State:
+    """Where tempering cannot be afforded, climbs are the last chance of a higher peak."""
+    seen, peaks = state.broad_sample.distinct(), state.peaks
+    already_climbed = 1 if state.tempering is None else 0
+    allowance, for_measuring = Allowance(CLIMBING_SHARE), run.target.calls_left // 3
+    # One at a time, so that the budget leaves some climbs finished and not all of them half-way.
+    for start in seen.z[np.argsort(-seen.log_p)][already_climbed:LAST_CLIMBS]:
+        peaks += climb(run.space, run.target, start[None], peaks, allowance, blind=True)
+        if allowance.ran_out or run.target.calls_left < for_measuring:
+            break
+    return hand_over(run, replace(state, peaks=peaks).doubting(caveats.search_cut_short()))
 
 
 def hand_over(run: Context, state: State) -> State:

@@ -87,6 +87,11 @@ class State:
         cloud, tally = Cloud.empty(ndim), Tally.empty(ndim)
         return cls(stage, tally, Peaks.none(ndim), cloud, cloud, cloud, cloud, tally, tally)
 
+    @property
+    def broad_sample(self) -> Cloud:
+        """The latest points that stand for the whole prior, and not just the peaks found in it."""
+        return self.survey.kept if self.tempering is None else self.tempering.particles
+
     def doubting(self, *caveats: Caveat) -> "State":
         return replace(self, caveats=tuple(dict.fromkeys((*self.caveats, *caveats))))
 
