@@ -66,6 +66,30 @@ def test_the_same_fault_is_repaired_when_refits_are_allowed(tempered):
     assert abs(estimate.log_z - TWINS_LOG_Z) < 4 * estimate.log_z_error
 
 
+def wrapped_run(retries):
+    """One angle peaks two widths above zero, so 2% of the mass lies just under a full turn."""
+    sharpness, centres = 2500.0, np.array([0.04, *[np.pi] * 11])
+    model = array_model(ml.Angle(shape=12), lambda x: sharpness * (np.cos(x - centres) - 1).sum(1))
+    centre = special.ndtri(centres / (2 * np.pi))
+    proposal = round_proposal(centre, np.array([0.25, *[0.008] * 11]))
+    estimate = frozen_run(model, proposal, retries=retries, max_calls=10**6)
+    return estimate, 12 * np.log(special.i0e(sharpness))
+
+
+def test_an_angle_that_wraps_to_where_the_draws_do_not_reach():
+    estimate, log_z = wrapped_run(MOST_RETRIES)
+    assert estimate.log_z < log_z - 0.01
+    assert any("returns at the other" in caveat.cause for caveat in estimate.caveats)
+    assert "posterior_not_covered" in codes(estimate.caveats)
+
+
+def test_a_wrapped_angle_is_repaired_when_refits_are_allowed():
+    estimate, log_z = wrapped_run(0)
+    assert not codes(estimate.caveats)
+    assert abs(estimate.log_z - log_z) < 4 * estimate.log_z_error
+    assert (estimate.points[:, 0] > 0).any()
+
+
 def test_annealing_that_saw_more_mass():
     signs = np.array([[1, 1, 1, 1], [-1, -1, 1, 1], [1, -1, -1, 1], [1, 1, -1, -1]] * 2)
     centres = signs * np.repeat([1, -1], 4)[:, None]

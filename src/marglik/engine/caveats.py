@@ -56,6 +56,15 @@ def unreached(share: float) -> Caveat:
     return Caveat("posterior_not_covered", cause, SIMPLIFY)
 
 
+def wraps_around() -> Caveat:
+    return Caveat(
+        "posterior_not_covered",
+        "The posterior runs off one end of a prior and returns at the other, where the draws did "
+        "not reach.",
+        f"If that parameter is an angle, centre its range on the posterior. {MORE_BUDGET}",
+    )
+
+
 def bridge_disagrees(gap: float) -> Caveat:
     cause = f"A bridge sampling estimate is {gap:.2f} nats higher, so the draws miss some mass."
     return Caveat("bridge_disagrees", cause, SIMPLIFY)

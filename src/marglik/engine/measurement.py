@@ -4,10 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from marglik.engine.caveats import search_cut_short
+from marglik.engine.caveats import search_cut_short, wraps_around
 from marglik.engine.cloud import Cloud
 from marglik.engine.contract import BudgetSpent
-from marglik.engine.judge import annealing_excess, call_witnesses, check_limits, verdict
+from marglik.engine.judge import (
+    FEWEST_EFFECTIVE_DRAWS,
+    annealing_excess,
+    call_witnesses,
+    check_limits,
+    verdict,
+)
+from marglik.engine.peaks import Allowance, climb
 from marglik.engine.refinement import (
     AIM,
     LOOSEST_FIT,
@@ -17,8 +24,10 @@ from marglik.engine.refinement import (
     draws_needed,
     next_fit,
 )
+from marglik.engine.sampler import Sampler
 from marglik.engine.state import Context, State
 from marglik.engine.tally import Tally
+from marglik.engine.wrapping import across_the_ends
 
 MOST_RETRIES = 5
 SIGHTING_RETRIES = 2
@@ -39,10 +48,17 @@ def audit(run: Context, state: State) -> State:
     planned = int(min(draws_needed(run, pilot, sampler.cost), 1e12))
     log_limit = pilot.log_z + np.log(planned * REACHED_SHARE)
     if state.retries < SIGHTING_RETRIES and _may_retry(run, state):
-        seen = state.sightings
-        seen = seen.weighted(seen.log_p - sampler.proposal.log_density(run.space, seen.z))
-        if (strays := seen.log_w > log_limit).sum() > 1:
-            return _retry(run, state, seen[strays], state.walkers)
+        strays = _unreached(run, sampler, state.sightings, log_limit)
+        if len(strays) > 1:
+            return _retry(run, state, strays, state.walkers)
+    if pilot.effective_size >= FEWEST_EFFECTIVE_DRAWS and not len(sampler.steps):
+        mirrored = across_the_ends(run.space, run.target, pilot.kept)
+        if len(strays := _unreached(run, sampler, mirrored, log_limit)) > 1:
+            if _may_retry(run, state):
+                # A peak there gives the fit a foothold; the network is slow to find one itself.
+                found = climb(run.space, run.target, strays.z, state.peaks, Allowance(1 / 8))
+                return _retry(run, replace(state, peaks=state.peaks + found), strays, state.walkers)
+            state = state.doubting(wraps_around())
     # A long measurement is worth a long audit, and so is a posterior that has already hidden mass.
     doubt = 1 + state.retries + LONGEST_AUDIT * state.peaks.tower_over(pilot.kept) / 2
     length = min(max(planned / (50 * sizes.witnesses), doubt), LONGEST_AUDIT)
@@ -66,6 +82,14 @@ def audit(run: Context, state: State) -> State:
     others = [caveat for caveat in state.caveats if caveat.code not in {c.code for c in limits}]
     walkers = witnesses.weighted(0.0) + state.walkers[count:]
     return replace(state, stage="measure", walkers=walkers, caveats=(*others, *limits))
+
+
+def _unreached(run: Context, sampler: Sampler, seen: Cloud, log_limit: float) -> Cloud:
+    """The points that would weigh too much as draws, with those weights."""
+    if not len(seen):
+        return seen
+    seen = seen.weighted(seen.log_p - sampler.proposal.log_density(run.space, seen.z))
+    return seen[seen.log_w > log_limit]
 
 
 def _with_blind_spot(run: Context, state: State) -> State:
