@@ -14,12 +14,12 @@ from marglik.engine.judge import (
     check_limits,
     verdict,
 )
-from marglik.engine.peaks import Allowance, climb
 from marglik.engine.refinement import (
     AIM,
     LOOSEST_FIT,
     MOST_FITS,
     OUTLIER_CLIMBS,
+    climb_from,
     climb_outliers,
     draws_needed,
     next_fit,
@@ -56,8 +56,7 @@ def audit(run: Context, state: State) -> State:
         if len(strays := _unreached(run, sampler, mirrored, log_limit)) > 1:
             if _may_retry(run, state):
                 # A peak there gives the fit a foothold; the network is slow to find one itself.
-                found = climb(run.space, run.target, strays.z, state.peaks, Allowance(1 / 8))
-                return _retry(run, replace(state, peaks=state.peaks + found), strays, state.walkers)
+                return _retry(run, climb_from(run, state, strays), strays, state.walkers)
             state = state.doubting(wraps_around())
     # A long measurement is worth a long audit, and so is a posterior that has already hidden mass.
     doubt = 1 + state.retries + LONGEST_AUDIT * state.peaks.tower_over(pilot.kept) / 2

@@ -259,7 +259,12 @@ def climb_outliers(run: Context, state: State, outliers: Cloud) -> State:
     climbable = state.peaks.converged.sum() >= 0.3 * len(state.peaks)
     if not len(outliers) or run.space.ndim > MOST_OUTLIER_DIMENSIONS or not climbable:
         return state
-    found = climb(run.space, run.target, outliers.z, state.peaks, Allowance(1 / 8))
+    return climb_from(run, state, outliers)
+
+
+def climb_from(run: Context, state: State, starts: Cloud) -> State:
+    """Add the new peaks that these points lead to."""
+    found = climb(run.space, run.target, starts.z, state.peaks, Allowance(1 / 8))
     return replace(state, peaks=state.peaks + found)
 
 
