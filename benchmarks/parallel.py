@@ -14,9 +14,9 @@ import numpy as np
 
 import marglik as ml
 from benchmarks.suite import CASES
-from marglik.runtime.backends import open_workers
+from marglik.runtime.parallel.backends import open_workers
+from marglik.runtime.parallel.workers import open_pool
 from marglik.runtime.target import ModelTarget
-from marglik.runtime.workers import open_pool
 
 WORKER_COUNTS = (8, 32, 128, 512, 2048)
 

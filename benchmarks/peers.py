@@ -159,7 +159,7 @@ def run_jaxns(problem: Problem, seed: int) -> Estimate:
 
 # name: (function, distribution, modules to import before the clock starts), likely fastest first
 PEERS: dict[str, tuple[Callable[[Problem, int], Estimate], str, list[str]]] = {
-    "marglik": (run_marglik, "marglik", ["marglik.inference", "marglik.engine.importance"]),
+    "marglik": (run_marglik, "marglik", ["marglik.inference", "marglik.engines.importance.engine"]),
     "ultranest": (run_ultranest, "ultranest", ["ultranest.popstepsampler"]),
     "blackjax": (run_blackjax, "blackjax", ["blackjax"]),
     "dynesty": (run_dynesty, "dynesty", ["dynesty"]),

@@ -30,7 +30,7 @@ from benchmarks.suite import CASES, Case, DataMissing, random_unequal_modes
 
 LAYOUTS = "random_layouts"
 NEEDS_THOROUGH = ("unequal_modes6", LAYOUTS)
-PRELOAD = ["benchmarks.suite", "marglik.inference", "marglik.engine.importance"]
+PRELOAD = ["benchmarks.suite", "marglik.inference", "marglik.engines.importance.engine"]
 
 
 def catalogue(held_out: bool) -> dict[str, Case]:

@@ -4,7 +4,6 @@ from . import occam as occam
 from . import report as report
 from . import tables as tables
 from ._version import __version__ as __version__
-from .atoms.linear import LinearModel as LinearModel
 from .errors import CheckpointError as CheckpointError
 from .errors import InputError as InputError
 from .errors import MarglikError as MarglikError
@@ -15,6 +14,7 @@ from .errors import UntrustedResultWarning as UntrustedResultWarning
 from .from_draws import evidence_from_draws as evidence_from_draws
 from .inference import compare as compare
 from .inference import evidence as evidence
+from .linear.model import LinearModel as LinearModel
 from .model import Model as Model
 from .priors import Angle as Angle
 from .priors import Ball as Ball
@@ -42,8 +42,8 @@ from .priors import Sphere as Sphere
 from .priors import StudentT as StudentT
 from .priors import TruncatedNormal as TruncatedNormal
 from .priors import Uniform as Uniform
-from .priors.atoms import Atoms as Atoms
+from .priors.atoms.entry import Atoms as Atoms
 from .results.comparison import Comparison as Comparison
+from .results.files.storage import load as load
 from .results.result import Result as Result
-from .results.storage import load as load
 from .verdict import Caveat as Caveat

@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 
 from marglik.arrays import Floats, Seed
-from marglik.engine.importance import ImportanceEngine, Start
-from marglik.engine.weights import effective_size
+from marglik.engines.importance.engine import ImportanceEngine, Start
 from marglik.errors import InputError
 from marglik.inference import run_model
 from marglik.interop.draws import read_draws
 from marglik.model import Model
-from marglik.priors.joint import JointPrior
-from marglik.priors.unit_cube import UnitCube
+from marglik.numerics.weights import effective_size
+from marglik.priors.spaces.joint import JointPrior
+from marglik.priors.spaces.unit_cube import UnitCube
 from marglik.results.result import Result, warn_if_untrusted
+from marglik.runtime.checkpoints.trees import digest
 from marglik.runtime.options import Options
-from marglik.runtime.trees import digest
 from marglik.verdict import Caveat
 
 FEWEST_DRAWS = 20

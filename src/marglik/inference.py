@@ -11,21 +11,21 @@ from pathlib import Path
 from typing import Any
 
 from marglik.arrays import Seed
-from marglik.engine.contract import Effort, Engine
+from marglik.engines.contract import Effort, Engine
 from marglik.errors import CheckpointError, InputError, MarglikError, ModelError
 from marglik.model import Model
 from marglik.results.build import exact_result, result_from_estimate
 from marglik.results.comparison import Comparison, check_model_prior, check_same_data
 from marglik.results.result import Result, warn_if_untrusted
-from marglik.runtime.backends import open_workers
-from marglik.runtime.checkpoint import Record, open_checkpoint
+from marglik.runtime.checkpoints.checkpoint import Record, open_checkpoint
 from marglik.runtime.driver import EngineFactory, drive, max_calls_for
 from marglik.runtime.options import Options, generator, seed_and_entropy
 from marglik.runtime.origin import note_origin
-from marglik.runtime.outputs import with_pooled_outputs
+from marglik.runtime.parallel.backends import open_workers
+from marglik.runtime.parallel.outputs import with_pooled_outputs
+from marglik.runtime.parallel.workers import open_pool
 from marglik.runtime.prior_mass import prior_mass
 from marglik.runtime.progress import Progress
-from marglik.runtime.workers import open_pool
 from marglik.verdict import Caveat
 
 OTHER_SEED = Caveat(
@@ -144,10 +144,10 @@ def compare(
 
 def default_engine(model: Model, tol: float, effort: Effort) -> Engine[Any]:
     if _has_atoms(model):
-        from marglik.atoms.engines import engine_for
+        from marglik.engines.atoms.factory import engine_for
 
         return engine_for(model, tol, effort)
-    from marglik.engine.importance import ImportanceEngine
+    from marglik.engines.importance.engine import ImportanceEngine
 
     return ImportanceEngine(model.space, tol, effort)
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats, Values
 from marglik.errors import InputError, ModelError, PriorError
-from marglik.priors.joint import JointPrior
 from marglik.priors.rows import count_rows, take_rows
-from marglik.priors.unit_cube import UnitCube
+from marglik.priors.spaces.joint import JointPrior
+from marglik.priors.spaces.unit_cube import UnitCube
 from marglik.user_function import UserFunction
 from marglik.verdict import Caveat
 
@@ -190,9 +190,9 @@ def _space_of(prior: Any) -> Any:
             "For a prior transform, use Model.from_unit_cube."
         )
     # Atoms need scipy.stats, which is slow to import. Whoever has made one has loaded them.
-    atoms = getattr(sys.modules.get("marglik.priors.atoms"), "Atoms", ())
+    atoms = getattr(sys.modules.get("marglik.priors.atoms.entry"), "Atoms", ())
     if any(isinstance(entry, atoms) for entry in prior.values()):
-        from marglik.priors.atom_space import AtomSpace
+        from marglik.priors.atoms.space import AtomSpace
 
         return AtomSpace(prior)
     return JointPrior(prior)

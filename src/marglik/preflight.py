@@ -7,9 +7,9 @@ import numpy as np
 from marglik.arrays import Bools, Floats, Values
 from marglik.errors import ModelError
 from marglik.model import Model
-from marglik.priors.atom_space import AtomSpace
+from marglik.priors.atoms.space import AtomSpace
 from marglik.priors.rows import count_rows, describe_row, take_rows
-from marglik.priors.unit_cube import UnitCube
+from marglik.priors.spaces.unit_cube import UnitCube
 from marglik.verdict import Caveat
 
 MOST_POINTS = 5

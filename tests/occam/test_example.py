@@ -6,8 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 import marglik as ml
+from marglik.cli.commands.occam import Distance
 from marglik.cli.main import app
-from marglik.cli.occam import Distance
 from marglik.occam import murray, ordering
 
 WINNERS = dict(zip("abcdefgh", ["H3", "H1", "H1", "H2", "H3", "H3", "H2", "H0"], strict=True))

@@ -9,8 +9,8 @@ from scipy import stats
 
 import marglik as ml
 from marglik.priors.base import as_prior
-from marglik.priors.joint import JointPrior
-from marglik.priors.unit_cube import UnitCube
+from marglik.priors.spaces.joint import JointPrior
+from marglik.priors.spaces.unit_cube import UnitCube
 
 X = np.arange(12.0).reshape(4, 3)
 PARENTS = {"a": ml.Normal(0, 1), "s": ml.Gamma(3, rate=2), "v": ml.Uniform(1, 2, shape=3)}

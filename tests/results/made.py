@@ -5,7 +5,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import marglik as ml
-from marglik.engine.contract import Estimate
+from marglik.engines.contract import Estimate
 from marglik.results.build import exact_result, result_from_estimate
 
 

@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 import marglik as ml
-from marglik.results import digits
 from marglik.results.build import exact_result
+from marglik.text import digits
 from tests.results import made
 
 pytestmark = pytest.mark.filterwarnings("error")

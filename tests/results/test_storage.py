@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import marglik as ml
-from marglik.results.archive import read_archive, write_archive
+from marglik.results.files.archive import read_archive, write_archive
 from marglik.results.posterior import Posterior
 from tests.results import made
 

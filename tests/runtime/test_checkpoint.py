@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import marglik as ml
-from marglik.runtime import checkpoint as checkpoints
+from marglik.runtime.checkpoints import checkpoint as checkpoints
 from tests.runtime.toys import EXACT, QUICK, bits, bump, sample_prior, start_python, wait_until
 
 SAMPLE = Path(__file__).with_name("format_1.ckpt")

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from marglik.engine.contract import Estimate, Status
-from marglik.runtime import batches, trees
+from marglik.engines.contract import Estimate, Status
+from marglik.runtime.checkpoints import trees
+from marglik.runtime.parallel import batches
 from marglik.runtime.progress import Progress
 from marglik.verdict import Caveat
 
@@ -56,7 +57,12 @@ def test_a_tree_survives_json_with_its_types_and_bits():
 
 @pytest.mark.parametrize(
     "name",
-    ["pathlib:Path", "marglik.model:Model", "marglik.runtime.workers:Path", "marglik.gone:State"],
+    [
+        "pathlib:Path",
+        "marglik.model:Model",
+        "marglik.runtime.parallel.workers:Path",
+        "marglik.gone:State",
+    ],
 )
 def test_only_records_of_marglik_are_rebuilt(name):
     with pytest.raises(trees.UnknownClass):

@@ -14,9 +14,9 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import marglik as ml
-from marglik.runtime import parcels
-from marglik.runtime.backends import open_workers
-from marglik.runtime.workers import open_pool
+from marglik.runtime.parallel import parcels
+from marglik.runtime.parallel.backends import open_workers
+from marglik.runtime.parallel.workers import open_pool
 from tests.runtime.toys import QUICK, ROOT, bits, bump, sample_prior, start_python, wait_until
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import marglik as ml
-from marglik.engine.contract import Estimate, Status
+from marglik.engines.contract import Estimate, Status
 from marglik.inference import run_model
 from marglik.runtime.options import Options
 

@@ -10,10 +10,10 @@ import typer
 from marglik.errors import InputError
 
 if TYPE_CHECKING:
-    from marglik.cli.shared import RunOptions
-    from marglik.results.blocks import Block
+    from marglik.cli.options.shared import RunOptions
     from marglik.results.comparison import Comparison
     from marglik.results.result import Result
+    from marglik.text.blocks import Block
 
 LEAST_PROBABILITY_SHOWN = 0.001
 # Rarer components are in the JSON only.
@@ -70,9 +70,9 @@ def finish(
 ) -> None:
     """Print the one model of `comparison`; `blocks` show the same `components` as text."""
     from marglik.models.series import reached_posterior
-    from marglik.results.blocks import Table, as_text
-    from marglik.results.digits import percent
     from marglik.results.text import prior_blocks
+    from marglik.text.blocks import Table, as_text
+    from marglik.text.digits import percent
 
     result = comparison[comparison.best]
     counts = result.count_probabilities(family) if reached_posterior(result) else {}

@@ -3,8 +3,8 @@
 import numpy as np
 
 from marglik.arrays import Floats
-from marglik.results.digits import to_spread
 from marglik.results.result import Result
+from marglik.text.digits import to_spread
 
 # The median, and the points one standard deviation either side of it for a normal.
 LEVELS = (0.5, 0.1587, 0.8413)

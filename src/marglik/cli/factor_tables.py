@@ -7,10 +7,10 @@ import numpy as np
 
 from marglik.arrays import Floats
 from marglik.cli.estimates import LEGEND, cells, median_and_spread
-from marglik.models.factor_moments import Moments
-from marglik.results.blocks import Block, Table, as_text
+from marglik.models._factors.moments import Moments
 from marglik.results.result import Result
 from marglik.results.text import prior_blocks, quoted
+from marglik.text.blocks import Block, Table, as_text
 
 MOST_PAIRS = 21
 WORST_PAIRS = 10

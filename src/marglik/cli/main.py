@@ -10,7 +10,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from marglik._version import __version__
-from marglik.cli import changepoints, factors, mixture, occam, peaks, regress, report, run
+from marglik.cli.commands import changepoints, factors, mixture, occam, peaks, regress, report, run
 from marglik.cli.terminal import STDERR, STDOUT, say
 from marglik.errors import MarglikError, ModelError
 from marglik.runtime.signals import Terminated

@@ -20,7 +20,7 @@ def say(text: str, *, err: bool = False) -> None:
 
 
 def as_json(document: Mapping[str, Any]) -> str:
-    from marglik.results.plain import plain
+    from marglik.text.plain import plain
 
     return json.dumps(plain(document), indent=2)
 

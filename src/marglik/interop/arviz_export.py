@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from marglik.arrays import Values
-from marglik.engine.weights import effective_size
 from marglik.interop.extras import require_extra
-from marglik.priors.atom_values import AtomValues
+from marglik.numerics.weights import effective_size
+from marglik.priors.atoms.values import AtomValues
 
 if TYPE_CHECKING:
     from marglik.results.result import Result

@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from marglik.engine.weights import effective_size, resample
 from marglik.inference import evidence
 from marglik.interop.extras import require_extra
+from marglik.numerics.weights import effective_size, resample
 from marglik.results.result import Result
 from marglik.runtime.signals import Terminated
 

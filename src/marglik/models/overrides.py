@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from marglik.errors import PriorError
-from marglik.priors.family import Family
-from marglik.priors.joint import named_prior
+from marglik.priors.families.family import Family
+from marglik.priors.spaces.joint import named_prior
 
 # A prior that is positive this many standard deviations down is taken to be positive everywhere.
 FAR_DOWN = -30.0

@@ -10,7 +10,7 @@ import pandas as pd
 from marglik.arrays import Floats, Ints
 from marglik.occam import figures, murray
 from marglik.occam.table import EvidenceTable
-from marglik.results.archive import replacing
+from marglik.results.files.archive import replacing
 
 DOTS_AN_INCH = 200
 # Without a date, the same seed gives the same bytes.

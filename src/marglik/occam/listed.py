@@ -13,8 +13,8 @@ from marglik.errors import ModelError, PriorError
 from marglik.model import Model
 from marglik.occam.integrand import BLOCK_NUMBERS, REACH
 from marglik.priors import Normal
-from marglik.priors.joint import JointPrior
 from marglik.priors.rows import take_rows
+from marglik.priors.spaces.joint import JointPrior
 from marglik.user_function import UserFunction
 
 # Rough nanoseconds, for `Integrand.node_cost`.

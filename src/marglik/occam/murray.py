@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import comb
 
 from marglik.arrays import Bools, Floats, Ints, Seed, Values
-from marglik.engine.contract import Effort
+from marglik.engines.contract import Effort
 from marglik.errors import InputError
 from marglik.occam.data_sets import labeling_numbers, labelings
 from marglik.occam.finite import FiniteModel

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from marglik.arrays import Floats, Ints
-from marglik.results.blocks import printable
+from marglik.text.blocks import printable
 
 # Okabe and Ito's colours, with dashes too, for projectors and for print in grey.
 COLOURS = ("#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")

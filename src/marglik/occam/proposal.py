@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import gammaln, ndtri
 
 from marglik.arrays import Floats
-from marglik.engine.weights import effective_size, next_beta, normalised
+from marglik.numerics.weights import effective_size, next_beta, normalised
 from marglik.occam.integrand import Integrand, sum_and_squares
 
 DEGREES = 4

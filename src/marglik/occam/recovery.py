@@ -9,7 +9,7 @@ import pandas as pd
 from marglik.arrays import Bools, Floats
 from marglik.occam.integrand import UNRESOLVED
 from marglik.occam.ordering import ROUNDING
-from marglik.results.blocks import Block, Table, as_html, as_text
+from marglik.text.blocks import Block, Table, as_html, as_text
 
 # Models share a win if their log evidences agree within errors, and to this many nats.
 TIED_ERRORS, WIDEST_TIE = 5.0, 1e-3

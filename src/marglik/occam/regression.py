@@ -12,8 +12,8 @@ from marglik.arrays import Floats, Ints, Values
 from marglik.errors import InputError
 from marglik.occam.independent import IndependentModel
 from marglik.priors.base import as_prior
-from marglik.priors.joint import JointPrior
 from marglik.priors.rows import count_rows
+from marglik.priors.spaces.joint import JointPrior
 
 LARGEST_EXPONENT = 700.0
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import softmax
 
 from marglik.arrays import Bools, Floats, Ints, Seed
-from marglik.engine.contract import Effort
+from marglik.engines.contract import Effort
 from marglik.errors import InputError, ModelError, NothingAllowedError, UntrustedResultWarning
 from marglik.inference import evidence
 from marglik.model import Model
@@ -23,10 +23,10 @@ from marglik.occam.ordering import order_data_sets
 from marglik.occam.recovery import Contest, Recovery, build_recovery, recovery_blocks, shown
 from marglik.occam.table import check_names, naming
 from marglik.priors.rows import each_point
-from marglik.priors.unit_cube import UnitCube
-from marglik.results.blocks import Block, Table, as_html, as_text
+from marglik.priors.spaces.unit_cube import UnitCube
+from marglik.runtime.parallel.workers import Pool, open_pool
 from marglik.runtime.progress import Progress, display
-from marglik.runtime.workers import Pool, open_pool
+from marglik.text.blocks import Block, Table, as_html, as_text
 from marglik.verdict import Caveat
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import numpy as np
 from marglik.occam import murray
 from marglik.occam.recovery import recovery_blocks, shown
 from marglik.occam.table import EvidenceTable
-from marglik.results.blocks import Table, as_text
+from marglik.text.blocks import Table, as_text
 
 FAMILIES = {"H": murray.H_MODELS, "M": murray.M_MODELS}
 RECOVERY_FIELDS = ("rate", "margin", "log_bayes_factor")

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import entr
 
 from marglik.arrays import Floats, Ints, Seed
-from marglik.engine.contract import Effort
+from marglik.engines.contract import Effort
 from marglik.errors import InputError, MarglikError
 from marglik.occam.data_sets import check_count, row_of
 from marglik.occam.finite import FiniteModel
@@ -21,7 +21,7 @@ from marglik.occam.listed import ListedModel, ModelIntegrand, check_total
 from marglik.occam.ordering import order_data_sets
 from marglik.occam.quadrature import BUDGETS, integrate, simple_monte_carlo
 from marglik.occam.recovery import Contest, Recovery, build_recovery, recovery_blocks, shown
-from marglik.results.blocks import Block, Table, as_html, as_text
+from marglik.text.blocks import Block, Table, as_html, as_text
 from marglik.verdict import Caveat
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """Priors, each a map from standard normal latents."""
 
 from marglik.priors.base import Prior
-from marglik.priors.continuous import (
+from marglik.priors.families.continuous import (
     Angle,
     Cauchy,
     Exponential,
@@ -12,12 +12,12 @@ from marglik.priors.continuous import (
     Normal,
     Uniform,
 )
-from marglik.priors.discrete import Categorical, Integer, Poisson
-from marglik.priors.gamma_kin import Beta, Chi, Gamma, InverseGamma, StudentT
-from marglik.priors.ordered import Ordered
-from marglik.priors.round_shapes import Ball, Hemisphere, Sphere
-from marglik.priors.truncated import TruncatedNormal
-from marglik.priors.vectors import Dirichlet, MultivariateNormal, Permutation, Simplex
+from marglik.priors.families.discrete import Categorical, Integer, Poisson
+from marglik.priors.families.gamma_kin import Beta, Chi, Gamma, InverseGamma, StudentT
+from marglik.priors.families.ordered import Ordered
+from marglik.priors.families.round_shapes import Ball, Hemisphere, Sphere
+from marglik.priors.families.truncated import TruncatedNormal
+from marglik.priors.families.vectors import Dirichlet, MultivariateNormal, Permutation, Simplex
 
 __all__ = [
     "Angle",

@@ -117,7 +117,7 @@ def as_prior(entry: Any) -> Prior:
     """`entry` itself if it is a prior, or a SciPy distribution wrapped as one."""
     if isinstance(entry, Prior):
         return entry
-    from marglik.priors.from_scipy import wrap  # It builds on this module.
+    from marglik.priors.scipy.from_scipy import wrap  # It builds on this module.
 
     return wrap(entry)
 

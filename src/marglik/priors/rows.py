@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from marglik.arrays import Values
-from marglik.priors.atom_values import AtomValues
+from marglik.priors.atoms.values import AtomValues
 
 MOST_NUMBERS_SHOWN = 60
 

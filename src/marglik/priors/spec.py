@@ -6,10 +6,10 @@ import numpy as np
 
 from marglik import priors
 from marglik.errors import InputError
-from marglik.priors.atom_flux import Flux
+from marglik.priors.atoms.flux import Flux
 from marglik.priors.base import Prior, as_prior
-from marglik.priors.loadings import Loadings, Triangle
-from marglik.priors.scipy_scalar import SciPyPrior
+from marglik.priors.families.loadings import Loadings, Triangle
+from marglik.priors.scipy.scalar import SciPyPrior
 
 FAMILIES: dict[str, Any] = {name: getattr(priors, name) for name in priors.__all__}
 del FAMILIES["Prior"]

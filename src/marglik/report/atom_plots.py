@@ -6,12 +6,12 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from marglik.errors import InputError
-from marglik.priors.atom_values import AtomValues
+from marglik.priors.atoms.values import AtomValues
 from marglik.report import style
 from marglik.report.mock_plot import draw_fit
 from marglik.report.style import BLUE, FAINT, INK, LITERAL, ORANGE
 from marglik.results.result import Result
-from marglik.results.row_priors import log_count_prior
+from marglik.results.reweighting.row_priors import log_count_prior
 from marglik.results.text import comparable_data, listed
 
 POSITION_NAMES = ("x", "position", "centre", "center", "location", "time", "mean")

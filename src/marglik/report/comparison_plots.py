@@ -11,8 +11,8 @@ from matplotlib.ticker import PercentFormatter
 from marglik.report import style
 from marglik.report.style import BLUE, FAINT, INK, LITERAL, MUTED, ORANGE, PALE_BLUE, RED, SMALL
 from marglik.results.comparison import Comparison
-from marglik.results.digits import nats
 from marglik.results.text import model_probability
+from marglik.text.digits import nats
 
 MOST_ROWS = 10
 NAME_WIDTH = 24

@@ -14,14 +14,14 @@ from scipy.ndimage import gaussian_filter
 
 from marglik.arrays import Floats
 from marglik.errors import InputError
-from marglik.priors.atoms import Atoms
-from marglik.priors.family import Family
-from marglik.priors.joint import JointPrior
+from marglik.priors.atoms.entry import Atoms
+from marglik.priors.families.family import Family
+from marglik.priors.spaces.joint import JointPrior
 from marglik.report import style
 from marglik.report.style import BLUE, LITERAL, ORANGE, PALE_BLUE, SMALL
 from marglik.results.posterior import Posterior, element_label, quantiles
 from marglik.results.result import Result
-from marglik.results.row_priors import log_count_prior
+from marglik.results.reweighting.row_priors import log_count_prior
 from marglik.results.text import listed
 
 MOST_PARAMETERS = 6

@@ -19,12 +19,13 @@ from marglik.report.mock_plot import HEIGHT as MOCK_HEIGHT
 from marglik.report.mock_plot import PANELS, plot_mock
 from marglik.report.run_plots import plot_path, plot_weights
 from marglik.report.sensitivity_plot import plot_sensitivity
-from marglik.results import digits, text
-from marglik.results.archive import PathLike, replacing
-from marglik.results.blocks import Table, printable
+from marglik.results import text
 from marglik.results.comparison import Comparison
+from marglik.results.files.archive import PathLike, replacing
 from marglik.results.result import Result
-from marglik.results.sensitivity import Sensitivity, sensitivity
+from marglik.results.reweighting.sensitivity import Sensitivity, sensitivity
+from marglik.text import digits
+from marglik.text.blocks import Table, printable
 
 # These bound the page's size and the time to make it, however many models there are.
 ROWS_UNFOLDED = 10

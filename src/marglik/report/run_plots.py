@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from marglik.engine.weights import effective_size
+from marglik.numerics.weights import effective_size
 from marglik.report import style
 from marglik.report.style import BLUE, FAINT, MUTED, ORANGE, PALE_BLUE, SMALL
 from marglik.results.result import Result

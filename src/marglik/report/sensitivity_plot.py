@@ -12,7 +12,7 @@ from marglik.report import style
 from marglik.report.style import FAINT, LITERAL, MUTED, RED, SERIES, SMALL
 from marglik.results.comparison import Comparison
 from marglik.results.result import Result
-from marglik.results.sweep import Sweep
+from marglik.results.reweighting.sweep import Sweep
 
 
 def plot_sensitivity(

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
 from marglik.errors import InputError
-from marglik.results.blocks import printable
+from marglik.text.blocks import printable
 
 INK, MUTED, FAINT = "#1f2933", "#616e7c", "#e4e7eb"
 BLUE, PALE_BLUE, ORANGE, RED = "#1b6ca8", "#a9cbe6", "#d9730d", "#b42318"

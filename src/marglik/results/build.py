@@ -9,15 +9,15 @@ import scipy
 
 from marglik._version import __version__
 from marglik.arrays import Floats, Values
-from marglik.engine.contract import Estimate
-from marglik.engine.weights import log_sum
+from marglik.engines.contract import Estimate
 from marglik.errors import ModelError
+from marglik.numerics.weights import log_sum
 from marglik.results.data import data_array
 from marglik.results.mock import summarise_mock
-from marglik.results.plain import plain
 from marglik.results.posterior import Posterior
 from marglik.results.prior_record import PriorRecord
 from marglik.results.result import Result
+from marglik.text.plain import plain
 from marglik.verdict import Caveat
 
 if TYPE_CHECKING:

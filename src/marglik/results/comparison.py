@@ -10,18 +10,19 @@ import numpy as np
 from scipy.special import softmax
 
 from marglik.errors import InputError
-from marglik.results import export, text
-from marglik.results.archive import PathLike
-from marglik.results.blocks import as_html, as_text
+from marglik.results import text
 from marglik.results.data import check_same_data as check_same_data
-from marglik.results.plain import plain
+from marglik.results.files import export
+from marglik.results.files.archive import PathLike
 from marglik.results.result import Result
+from marglik.text.blocks import as_html, as_text
+from marglik.text.plain import plain
 from marglik.verdict import Caveat
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from marglik.results.sensitivity import Sensitivity
+    from marglik.results.reweighting.sensitivity import Sensitivity
 
 ModelPrior = Mapping[str, float] | Sequence[float] | None
 
@@ -146,7 +147,7 @@ class Comparison:
         the draws allow, and further if the winner then changes. Models that give one name the same
         prior have it changed together, unless `model` picks one.
         """
-        from marglik.results.sensitivity import sensitivity
+        from marglik.results.reweighting.sensitivity import sensitivity
 
         return sensitivity(self, parameter, model, factors)
 
@@ -177,7 +178,7 @@ class Comparison:
 
     def save(self, path: PathLike) -> None:
         """Write every result, and the model prior, to one file that `marglik.load` reads."""
-        from marglik.results.storage import save
+        from marglik.results.files.storage import save
 
         save(self, path)
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from marglik.arrays import Bools, Floats
-from marglik.atoms.matching import common_labels, recurring_labels
-from marglik.priors.atom_values import AtomValues
+from marglik.numerics.matching import common_labels, recurring_labels
+from marglik.priors.atoms.values import AtomValues
 
 # Draws are chosen to hold about this many atoms, within these limits.
 ATOMS_USED, FEWEST_DRAWS, MOST_DRAWS = 40_000, 100, 4000

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from marglik.arrays import Floats, Values
-from marglik.engine.weights import resample
+from marglik.numerics.weights import resample
 from marglik.priors.rows import take_rows
 from marglik.results.posterior import INTERVAL, Posterior
 

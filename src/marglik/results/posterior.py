@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marglik.arrays import Floats, Values
-from marglik.engine.weights import normalised, resample
-from marglik.priors.atom_values import AtomValues
+from marglik.numerics.weights import normalised, resample
+from marglik.priors.atoms.values import AtomValues
 from marglik.priors.rows import take_rows
 
 INTERVAL = (0.025, 0.975)

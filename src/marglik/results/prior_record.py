@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from marglik.priors.atoms import Atoms
-from marglik.priors.joint import is_dependent, named_prior
+from marglik.priors.atoms.entry import Atoms
+from marglik.priors.spaces.joint import is_dependent, named_prior
 from marglik.priors.spec import from_spec, to_spec
-from marglik.results.plain import plain
+from marglik.text.plain import plain
 
 
 @dataclass(frozen=True, eq=False)

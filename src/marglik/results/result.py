@@ -10,19 +10,19 @@ import numpy as np
 
 from marglik.arrays import Floats, Seed, Values
 from marglik.errors import InputError, UntrustedResultWarning
-from marglik.priors.atom_values import AtomValues
+from marglik.priors.atoms.values import AtomValues
 from marglik.results import text
-from marglik.results.archive import PathLike
-from marglik.results.blocks import as_html, as_text
-from marglik.results.plain import plain
+from marglik.results.files.archive import PathLike
 from marglik.results.posterior import Posterior, Statistics, shares
 from marglik.results.prior_record import PriorRecord
+from marglik.text.blocks import as_html, as_text
+from marglik.text.plain import plain
 from marglik.verdict import Caveat
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from marglik.results.sensitivity import Sensitivity
+    from marglik.results.reweighting.sensitivity import Sensitivity
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -91,7 +91,7 @@ class Result:
 
         It has its own error and verdict: it is untrusted when the draws cannot support the change.
         """
-        from marglik.results.reweight import with_prior
+        from marglik.results.reweighting.reweight import with_prior
 
         result = with_prior(self, priors)
         warn_if_untrusted(result)
@@ -138,7 +138,7 @@ class Result:
 
     def save(self, path: PathLike) -> None:
         """Write a file that `marglik.load` and `marglik report` read."""
-        from marglik.results.storage import save
+        from marglik.results.files.storage import save
 
         save(self, path)
 

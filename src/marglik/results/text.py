@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from marglik.engine.weights import effective_size
-from marglik.priors.discrete import Categorical
-from marglik.results.blocks import Block, Table, printable
-from marglik.results.digits import nats, odds, percent, to_spread, with_error
+from marglik.numerics.weights import effective_size
+from marglik.priors.families.discrete import Categorical
 from marglik.results.posterior import element_label, is_numeric
+from marglik.text.blocks import Block, Table, printable
+from marglik.text.digits import nats, odds, percent, to_spread, with_error
 from marglik.verdict import Caveat
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import math
 import time
 
-from marglik.engine.contract import BudgetSpent
+from marglik.engines.contract import BudgetSpent
 
 # Start-up and compilation make the first pace far too slow to plan by.
 SHARE_OF_TIME_BEFORE_PLANNING = 0.05

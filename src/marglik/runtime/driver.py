@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from marglik.arrays import Floats
-from marglik.engine.contract import BudgetSpent, Effort, Engine, Estimate, Status
-from marglik.engine.weights import resample
+from marglik.engines.contract import BudgetSpent, Effort, Engine, Estimate, Status
 from marglik.errors import CheckpointError
+from marglik.numerics.weights import resample
 from marglik.preflight import check_model
-from marglik.runtime import fingerprint
 from marglik.runtime.budget import Budget
-from marglik.runtime.checkpoint import Checkpoint, Outcome, Position, Record
+from marglik.runtime.checkpoints import fingerprint
+from marglik.runtime.checkpoints.checkpoint import Checkpoint, Outcome, Position, Record
 from marglik.runtime.options import DEFAULT_MAX_CALLS, Options, generator
+from marglik.runtime.parallel.workers import Pool
 from marglik.runtime.progress import Progress, Show, display, logger
 from marglik.runtime.signals import interruptible
 from marglik.runtime.target import Journal, ModelTarget
-from marglik.runtime.workers import Pool
 from marglik.verdict import Caveat
 
 if TYPE_CHECKING:

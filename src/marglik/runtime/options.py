@@ -11,7 +11,7 @@ from typing import Any, cast, get_args
 import numpy as np
 
 from marglik.arrays import Seed
-from marglik.engine.contract import Effort
+from marglik.engines.contract import Effort
 from marglik.errors import InputError
 from marglik.runtime.progress import Progress
 

@@ -10,11 +10,11 @@ import numpy as np
 from marglik.errors import NothingAllowedError, PriorError
 from marglik.model import Model
 from marglik.priors.rows import count_rows
-from marglik.priors.unit_cube import UnitCube
-from marglik.runtime.checkpoint import Record
+from marglik.priors.spaces.unit_cube import UnitCube
+from marglik.runtime.checkpoints.checkpoint import Record
 from marglik.runtime.driver import PRIOR_MASS, EngineFactory, drive
 from marglik.runtime.options import Options, generator
-from marglik.runtime.workers import Pool
+from marglik.runtime.parallel.workers import Pool
 from marglik.verdict import Caveat
 
 # It costs no likelihood calls, so it takes only a small part of the error.

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 
-from marglik.results.blocks import printable
+from marglik.text.blocks import printable
 
 logger = logging.getLogger("marglik")
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from marglik.arrays import Floats
-from marglik.runtime import batches
 from marglik.runtime.budget import Budget
+from marglik.runtime.checkpoints.trees import digest
+from marglik.runtime.parallel import batches
+from marglik.runtime.parallel.workers import Function, Pool
 from marglik.runtime.signals import Interruption
-from marglik.runtime.trees import digest
-from marglik.runtime.workers import Function, Pool
 
 if TYPE_CHECKING:
     from marglik.model import Model

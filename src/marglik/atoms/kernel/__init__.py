@@ -1,1 +1,0 @@
-"""Compiled code for LinearModel. Importing any module here loads Numba."""

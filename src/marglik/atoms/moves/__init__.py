@@ -1,1 +1,0 @@
-"""One kind of Markov move a file. Each leaves the tempered posterior unchanged."""

@@ -1,0 +1,166 @@
+"""`marglik changepoints`: how many changes, and when?"""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from marglik.cli import counting
+from marglik.cli.options.shared import RunOptions, comparing
+from marglik.cli.options.tables import Data, Dates, Decimal, Delimiter, Header, Sheet
+from marglik.errors import InputError
+
+if TYPE_CHECKING:
+    from marglik.cli.timeline import Timeline
+    from marglik.text.blocks import Block
+
+LEVEL_DIGITS = 6
+
+
+class Kind(StrEnum):
+    EVENTS = "events"
+    COUNTS = "counts"
+    LEVELS = "levels"
+
+
+@comparing(tol=0.03)
+def changepoints(
+    data: Data,
+    time: Annotated[
+        str | None, counting.column("Dates or numbers. Default: the first such column.")
+    ] = None,
+    value: Annotated[
+        str | None, counting.column("Counts or levels. Without any, each row is an event.")
+    ] = None,
+    kind: Annotated[
+        Kind | None, typer.Option(case_sensitive=False, help="Default: judged from the table.")
+    ] = None,
+    errors: Annotated[str | None, counting.column("Each level's standard deviation.")] = None,
+    noise: Annotated[
+        float | None, typer.Option(metavar="SD", help="The levels' known standard deviation.")
+    ] = None,
+    window: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="FROM TO", help="When the watch for events began and ended."),
+    ] = None,
+    level_prior: Annotated[
+        str | None,
+        typer.Option(metavar="PRIOR", help="Such as 'Gamma(1, rate=200)' or 'Normal(0, 10)'."),
+    ] = None,
+    count: Annotated[
+        str | None, typer.Option(metavar="PRIOR", help="On the count: 2, 0-10 or Poisson(3).")
+    ] = None,
+    max_count: Annotated[int, typer.Option(min=1, help="The most changes allowed.")] = 30,
+    dates: Dates = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    delimiter: Delimiter = None,
+    header: Header = None,
+    *,
+    run: RunOptions,
+) -> None:
+    """How many times did a rate or a level change, and when?"""
+    from marglik import models, tables
+    from marglik.cli.options.prior_text import parse_prior
+    from marglik.cli.timeline import read_timeline
+
+    if errors and noise is not None:
+        raise InputError("Give --errors or --noise, not both.")
+    frame = tables.read_table(
+        data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header
+    )
+    line = read_timeline(frame, time, value, errors, kind, dates)
+    model = models.changepoints(
+        line.times,
+        line.values,
+        kind=kind.value if kind else None,
+        window=line.window(window, dates) if window else None,
+        noise=line.errors if errors else noise,
+        level_prior=parse_prior(level_prior, "--level-prior"),
+        count=counting.count_prior(count),
+        max_count=max_count,
+    )
+    if line.clock.origin is not None:
+        rates = ", and rates are per day" if line.values is None else ""
+        origin = line.clock.origin.date()
+        model.notes += (f"Times given as numbers are days since {origin}{rates}.",)
+    comparison = run.compare({"changepoints": model})
+    components = counting.components_of(comparison["changepoints"], "changes")
+    found = [_change(each, line) for each in components]
+    likely = sorted(
+        each.median["time"] for each in components if each.probability >= counting.LIKELY
+    )
+    segments = _segments(likely, line, *model.prior["changes"].attributes["time"].parameters)
+    blocks = _blocks(found, segments, line)
+    counting.finish(run, comparison, "changes", found, blocks, line.notes, segments=segments)
+
+
+def _stated(time: float, line: Timeline) -> str | float:
+    return float(time) if line.clock.origin is None else line.clock.label(time)
+
+
+def _change(component: Any, line: Timeline) -> dict[str, Any]:
+    """In a series, a change is dated by the first observation after it."""
+    times = [getattr(component, name)["time"] for name in ("median", "low", "high")]
+    if line.values is not None:
+        times = list(line.times[line.times.searchsorted(times)])
+    stated = (_stated(time, line) for time in times)
+    fields = dict(zip(("time", "earliest", "latest"), stated, strict=True))
+    return {"probability": component.probability, **fields}
+
+
+def _segments(changes: list[float], line: Timeline, start: float, stop: float) -> list[dict]:
+    """The plain average, or the number of events per unit of time, between the changes."""
+    edges = [float(start), *changes, float(stop)]
+    firsts = [0, *line.times.searchsorted(changes).tolist(), len(line.times)]
+    segments = []
+    for (begin, end), (first, last) in zip(pairwise(edges), pairwise(firsts), strict=True):
+        if line.values is None:
+            level = {"rate": (last - first) / (end - begin)}
+        elif first < last:
+            begin, end = line.times[[first, last - 1]]
+            level = {"mean": line.values[first:last].mean()}
+        else:
+            continue
+        ends = {"from": _stated(begin, line), "to": _stated(end, line)}
+        segments.append({**ends, "rows": last - first, **level})
+    return segments
+
+
+def _blocks(found: list[dict], segments: list[dict], line: Timeline) -> list[Block]:
+    import numpy as np
+
+    from marglik.text.blocks import Table
+    from marglik.text.digits import percent, to_spread
+
+    wait = float(np.ptp(line.times)) / len(line.times)
+
+    def text(time: str | float) -> str:
+        if isinstance(time, str):
+            return time
+        if line.values is None:
+            return to_spread(time, wait)
+        return f"{time:.0f}" if time % 1 == 0 and abs(time) < 1e20 else f"{time:.15g}"
+
+    blocks: list[Block] = []
+    rows = [
+        (percent(each["probability"]), *(text(each[key]) for key in ("time", "earliest", "latest")))
+        for each in found
+        if each["probability"] >= counting.LEAST_COMPONENT_SHOWN
+    ]
+    if rows:
+        when = "change at" if line.values is None else "new level from"
+        blocks.append(Table(("exists", when, "2.5%", "97.5%"), rows, left=()))
+    level = "rate" if line.values is None else "mean"
+    digits = LEVEL_DIGITS
+    if line.values is not None:  # A large offset must not hide the steps.
+        digits += int(np.clip(np.log10(np.abs(line.values).max() / np.ptp(line.values)) - 1, 0, 10))
+    rows = [
+        (text(s["from"]), text(s["to"]), f"{s['rows']:,}", f"{s[level]:.{digits}g}")
+        for s in segments
+    ]
+    header = ("from", "to", "events" if line.values is None else "values", level)
+    return [*blocks, Table(header, rows, left=())]

@@ -1,0 +1,93 @@
+"""`marglik report`: a page and tables from saved results."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from marglik.cli.options.flags import file_or_folder
+from marglik.cli.options.shared import RunOptions
+from marglik.errors import InputError
+
+
+def report(
+    runs: Annotated[
+        list[Path],
+        typer.Argument(
+            help="Files written by --out or .save(), or folders of .mlk files.", metavar="RUN"
+        ),
+    ],
+    page: Annotated[
+        Path,
+        typer.Option(
+            "--out",
+            "--report",
+            "-o",
+            help="Where to write the page.",
+            parser=file_or_folder("report.html"),
+            metavar="FILE.html",
+        ),
+    ] = Path("report.html"),
+    csv: Annotated[
+        Path | None, typer.Option(help="Also write the table as CSV.", metavar="FILE.csv")
+    ] = None,
+    markdown: Annotated[
+        Path | None, typer.Option(help="Also write the table as Markdown.", metavar="FILE.md")
+    ] = None,
+    json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")
+    ] = False,
+) -> None:
+    """Compare saved results, and write an HTML page that says why the winner won."""
+    import zipfile
+
+    for path in (page, csv, markdown):
+        if path is not None and (path.suffix == ".mlk" or zipfile.is_zipfile(path)):
+            raise InputError(
+                f"{path} names saved results, not a page or a table. Give another name."
+            )
+    comparison = _gathered([file for run in runs for file in _files_in(run)])
+    if csv is not None:
+        comparison.to_csv(csv)
+    if markdown is not None:
+        comparison.to_markdown(markdown)
+    RunOptions(json=json, report=page).finish(comparison, show_winner=len(comparison.results) == 1)
+
+
+def _files_in(run: Path) -> list[Path]:
+    files = sorted(run.glob("*.mlk")) if run.is_dir() else [run]
+    if not files:
+        raise InputError(f"The folder {run} holds no .mlk files. A command's --out writes them.")
+    return files
+
+
+def _gathered(runs: list[Path]) -> Any:
+    """One comparison of everything in the files. A name that recurs gains its file's name."""
+    from collections import Counter
+
+    from marglik.results.comparison import Comparison
+    from marglik.results.files.storage import load
+    from marglik.results.text import has_model_prior
+
+    loaded = {path: load(path) for path in {path.resolve(): path for path in runs}.values()}
+    entries = []
+    for path, item in loaded.items():
+        if not isinstance(item, Comparison):
+            entries.append((path, item))
+        elif len(loaded) == 1:
+            return item
+        elif has_model_prior(item):
+            raise InputError(
+                f"{path} has a model prior, which says nothing about the other files' models. "
+                "Report it alone, or join them in Python with compare(..., model_prior=...)."
+            )
+        else:
+            entries += [(path, result) for result in item.results.values()]
+    names, stems = Counter(result.name for _, result in entries), Counter(p.stem for p in loaded)
+    results = {}
+    for path, result in entries:
+        name = result.name
+        if names[name] > 1 or name in results:
+            name = f"{name} ({path.stem if stems[path.stem] == 1 else path})"
+        results[name] = result
+    return Comparison(results)

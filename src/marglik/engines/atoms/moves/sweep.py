@@ -1,0 +1,157 @@
+"""A sweep: every move, about as often as there are things for it to move."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from marglik.arrays import Floats
+from marglik.engines.atoms.moves.birth import BirthOrDeath
+from marglik.engines.atoms.moves.ensemble import GuidedWalk, OrdinaryWalk
+from marglik.engines.atoms.moves.guide import Guide
+from marglik.engines.atoms.moves.ordinary import Nudge
+from marglik.engines.atoms.moves.shift import Jump, Shift
+from marglik.engines.atoms.moves.split import SplitOrMerge
+from marglik.engines.atoms.moves.walk import Anchor, Move, Walk
+from marglik.engines.contract import Target
+from marglik.priors.atoms.space import AtomSpace
+
+FIRST_SCALE = 0.7
+LARGEST_SCALE = 3.0
+WANTED_ACCEPTANCE = 0.33
+# The weight of the latest sweep in a move's running acceptance rate.
+RATE_MEMORY = 0.4
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Everything that shapes proposals at one temperature. Runs get it frozen from the pilot."""
+
+    scales: Floats
+    rates: Floats
+    ensemble: Floats
+
+    @staticmethod
+    def untuned(moves: list[Move], ensemble: Floats) -> "Tuning":
+        size = sum(move.n_scales for move in moves)
+        return Tuning(np.full(size, FIRST_SCALE), np.full(size, WANTED_ACCEPTANCE), ensemble)
+
+    def adapted(self, rates: Floats, ensemble: Floats) -> "Tuning":
+        """After a sweep with these acceptance rates (NaN for a move that was not tried)."""
+        tried = ~np.isnan(rates)
+        miss = np.where(tried, rates - WANTED_ACCEPTANCE, 0)
+        scales = np.clip(self.scales * np.exp(3 * miss), 1e-14, LARGEST_SCALE)
+        return Tuning(
+            scales, self.rates + RATE_MEMORY * np.where(tried, rates - self.rates, 0), ensemble
+        )
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Move these particles once over, while beta goes from `beta_from` to `beta_to`."""
+
+    points: Floats
+    log_l: Floats
+    beta_from: float
+    beta_to: float
+    tuning: Tuning
+    anchor: Anchor | None = None
+
+
+@dataclass(frozen=True)
+class Swept:
+    points: Floats
+    log_l: Floats
+    log_weights: Floats
+    rates: Floats
+    n_calls: int
+
+
+class Mover(Protocol):
+    """How an engine gets its sweeps done."""
+
+    particles_per_run: int
+
+    @property
+    def moves(self) -> list[Move]: ...
+
+    def __call__(self, job: Sweep, target: Target, rng: np.random.Generator) -> Swept: ...
+
+
+class GeneralMover:
+    """Every move is a batch of calls to the likelihood."""
+
+    def __init__(self, space: AtomSpace, vectorized: bool = True) -> None:
+        self.space = space
+        # Wide batches spread NumPy's cost for each operation, unless each row is a call anyway.
+        self.particles_per_run = 16 if vectorized else 8
+        self.moves = atom_moves(space) + ordinary_moves(space)
+
+    def __call__(self, job: Sweep, target: Target, rng: np.random.Generator) -> Swept:
+        return sweep(self.space, self.moves, target, job, rng)
+
+
+def atom_moves(space: AtomSpace) -> list[Move]:
+    moves: list[Move] = []
+    for family in space.families:
+        moves += [Jump(family), *(Shift(family, coordinate) for coordinate in range(family.ndim))]
+        if family.max_count > family.min_count:
+            moves += [
+                BirthOrDeath(family),
+                *(SplitOrMerge(family, s) for s in [None, *family.sizes]),
+            ]
+    return moves
+
+
+def ordinary_moves(space: AtomSpace, served: Sequence[int] = ()) -> list[Move]:
+    """`served` lists coordinates that another move looks after."""
+    coordinates = tuple(c for c in range(space.n_ordinary) if c not in served)
+    moves: list[Move] = [GuidedWalk(), *map(Nudge, coordinates)]
+    if len(coordinates) > 1:
+        moves.append(OrdinaryWalk(coordinates))
+    parents = sorted({c for family in space.families for c in family.parents})
+    return moves + [Nudge(coordinate, hold_atoms=True) for coordinate in parents]
+
+
+def sweep(
+    space: AtomSpace,
+    moves: list[Move],
+    evaluate: Callable[[Floats], Floats],
+    job: Sweep,
+    rng: np.random.Generator,
+) -> Swept:
+    """Annealed importance sampling (Neal 2001), with a small step in beta before each move."""
+    guide = Guide(space, job.tuning.ensemble)
+    walk = Walk(
+        space,
+        evaluate,
+        space.trimmed(job.points),
+        job.log_l.copy(),
+        job.beta_from,
+        job.anchor,
+        guide,
+        rng,
+    )
+    ends = np.cumsum([move.n_scales for move in moves])
+    places = [slice(end - move.n_scales, end) for move, end in zip(moves, ends, strict=True)]
+    repeats = [
+        move.repeats(guide, job.tuning.rates[at]) for move, at in zip(moves, places, strict=True)
+    ]
+    turns = rng.permutation(
+        np.repeat(np.arange(len(moves)), (repeats + rng.random(len(moves))).astype(int))
+    )
+    # A move that does the work of many earns as large a share of the step in beta.
+    work = np.array([move.n_scales for move in moves])[turns]
+    betas = job.beta_to - (job.beta_to - job.beta_from) * (1 - work.cumsum() / work.sum())
+    log_weights = np.zeros(len(job.points))
+    accepted, tried = np.zeros((2, ends[-1]))
+    for turn, beta in zip(turns, betas, strict=True):
+        if beta != walk.beta:
+            log_weights += (beta - walk.beta) * walk.energy()
+            walk.beta = beta
+        rates = moves[turn](walk, job.tuning.scales[places[turn]])
+        accepted[places[turn]] += np.nan_to_num(rates)
+        tried[places[turn]] += ~np.isnan(rates)
+    rates = np.divide(accepted, tried, out=np.full(len(tried), np.nan), where=tried > 0)
+    return Swept(space.trimmed(walk.points), walk.log_l, log_weights, rates, walk.n_calls)

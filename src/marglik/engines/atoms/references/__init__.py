@@ -1,0 +1,1 @@
+"""Normalised densities fitted to the posterior, from which annealing has less far to go."""

@@ -1,0 +1,1 @@
+"""The steps of a run: a pilot that fixes the plan, a search, and batches of independent runs."""

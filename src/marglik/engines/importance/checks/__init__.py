@@ -1,0 +1,1 @@
+"""Tests of an estimate against what its own weights cannot show."""

@@ -1,0 +1,102 @@
+"""Weighted latent points with their log likelihoods."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from marglik.arrays import Bools, Floats
+from marglik.engines.contract import Target
+from marglik.numerics.gaussians import LOG_2PI, squared_norm
+from marglik.numerics.weights import effective_size, resample
+
+COPY_DISCOUNT = 0.25
+
+
+def finite_rows(x: Floats) -> Bools:
+    return np.asarray(np.isfinite(x).all(axis=tuple(range(1, x.ndim))))
+
+
+def log_prior(z: Floats) -> Floats:
+    return -0.5 * (squared_norm(z) + z.shape[-1] * LOG_2PI)
+
+
+@dataclass(frozen=True)
+class Cloud:
+    z: Floats
+    log_l: Floats
+    log_w: Floats
+
+    @classmethod
+    def evaluate(cls, z: Floats, target: Target) -> "Cloud":
+        """A row that is not finite lies outside the prior: it is forbidden and costs no call."""
+        inside = finite_rows(z)
+        if inside.all():
+            return cls(z, target(z), np.zeros(len(z)))
+        log_l = np.full(len(z), -np.inf)
+        if inside.any():
+            log_l[inside] = target(z[inside])
+        return cls(np.where(inside[:, None], z, 0.0), log_l, np.zeros(len(z)))
+
+    @classmethod
+    def empty(cls, ndim: int) -> "Cloud":
+        return cls(np.empty((0, ndim)), np.empty(0), np.empty(0))
+
+    def __len__(self) -> int:
+        return len(self.z)
+
+    def __getitem__(self, rows: Any) -> "Cloud":
+        return Cloud(self.z[rows], self.log_l[rows], self.log_w[rows])
+
+    def __add__(self, other: "Cloud") -> "Cloud":
+        return Cloud(
+            np.concatenate([self.z, other.z]),
+            np.concatenate([self.log_l, other.log_l]),
+            np.concatenate([self.log_w, other.log_w]),
+        )
+
+    @property
+    def log_p(self) -> Floats:
+        """The unnormalised log posterior density of the latents."""
+        return self.log_l + log_prior(self.z)
+
+    def allowed(self) -> "Cloud":
+        return self[np.isfinite(self.log_l) & np.isfinite(self.log_w)]
+
+    def weighted(self, log_w: Floats | float) -> "Cloud":
+        return replace(self, log_w=np.zeros(len(self)) + log_w)
+
+    def counted(self, share: float = 1.0) -> "Cloud":
+        """Rescale the weights to sum to the number of independent points that they are worth."""
+        weights = np.exp(self.log_w - self.log_w.max())
+        scale = share * effective_size(self.log_w) / weights.sum()
+        return self.weighted(self.log_w - self.log_w.max() + np.log(scale))
+
+    def distinct(self) -> "Cloud":
+        """Merge the copies of a point. They add to its weight, but less than new points would."""
+        _, first, group, copies = np.unique(
+            self.z.sum(axis=1), return_index=True, return_inverse=True, return_counts=True
+        )
+        top = self.log_w.max()
+        weights = np.bincount(group, np.exp(self.log_w - top)) / copies**COPY_DISCOUNT
+        order = first.argsort()
+        return self[first[order]].weighted(top + np.log(weights[order]))
+
+    def resampled(self, size: int, rng: np.random.Generator) -> "Cloud":
+        return self[rng.permutation(resample(self.log_w, size, rng))].weighted(0.0)
+
+    def subset(self, size: int, rng: np.random.Generator) -> "Cloud":
+        """At most `size` rows, whatever their weights."""
+        return self if len(self) <= size else self[rng.choice(len(self), size, replace=False)]
+
+    def thinned(self, size: int, rng: np.random.Generator) -> "Cloud":
+        """At most `size` distinct rows whose weighted sums are unbiased for the whole cloud's.
+
+        Priority sampling (Duffield, Lund & Thorup 2007): heavy rows keep their own weights.
+        """
+        if len(self) <= size:
+            return self
+        priority = self.log_w + rng.standard_exponential(len(self))
+        order = np.argpartition(-priority, size)
+        kept = self[np.sort(order[:size])]
+        return kept.weighted(np.maximum(kept.log_w, priority[order[size]]))

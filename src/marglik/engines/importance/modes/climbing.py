@@ -1,0 +1,149 @@
+"""Batched local optimisation of the latent posterior, from differences alone.
+
+Each climber keeps a basis whose columns are about one standard deviation long, and differences
+along it, so neither the scales nor the conditioning of a problem matter. The basis is renewed from
+a full Hessian now and then, and by BFGS in product form between (Powell 1987; Coope 1989).
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from marglik.arrays import Bools, Floats, Ints
+from marglik.engines.contract import Target
+from marglik.engines.importance.cloud import Cloud
+from marglik.engines.importance.proposals.charts import from_chart, to_chart
+from marglik.numerics.gaussians import squared_norm
+from marglik.priors.spaces.space import Space
+
+DIFFERENCE_STEP = 0.1  # in standard deviations
+LINE_STEPS = np.array([0.06, 0.3, 1.0, 2.5])
+CONVERGED_GAIN = 0.005  # nats that a Newton step may still promise
+LARGEST_GROWTH = 30.0  # of a basis vector, in one iteration
+LONGEST_VECTOR = 2.0  # in prior standard deviations
+MOST_FAILURES = 3
+STENCIL_FLOATS = 2_000_000
+
+
+class Climbers:
+    """Points in one chart, each with its basis. Heights are log densities over the latents."""
+
+    def __init__(
+        self, space: Space, target: Target, chart: Bools, y: Floats, bases: Floats
+    ) -> None:
+        self.space, self.target, self.chart = space, target, chart
+        self.y, self.bases, self.heights = y.copy(), bases.copy(), self.height_at(y)
+        ends = to_chart(space, np.outer([-8.0, 8.0, -1.0, 1.0], np.ones(space.ndim)), chart)[0]
+        self.low = np.where(chart, ends[:2].min(axis=0), -np.inf)
+        self.high = np.where(chart, ends[:2].max(axis=0), np.inf)
+        self.unit = np.where(chart, np.abs(ends[3] - ends[2]) / 1.7, 1.0)
+        self.converged, self.failures = np.zeros(len(y), bool), np.zeros(len(y), int)
+        self.nearly, self.ran_out = np.zeros(len(y), bool), False
+        self.last_step, self.last_gradient = np.zeros_like(y), np.zeros_like(y)
+
+    def height_at(self, y: Floats) -> Floats:
+        z = from_chart(self.space, y.reshape(-1, y.shape[-1]), self.chart)
+        return Cloud.evaluate(z, self.target).log_p.reshape(y.shape[:-1])
+
+    def run(
+        self, iterations: int, has_arrived: Callable[[Floats, Floats], Bools], calls: int
+    ) -> Bools:
+        """Climb; returns which climbers were stopped because `has_arrived` at a known peak."""
+        arrived, limit = np.zeros(len(self.y), bool), self.target.n_calls + calls
+        ndim = self.space.ndim
+        period = 1 + ndim // 4
+        for iteration in range(iterations):
+            arrived |= has_arrived(self.y, self.heights)
+            active = ~arrived & ~self.converged & (self.failures < MOST_FAILURES)
+            rows = np.flatnonzero(active & np.isfinite(self.heights))
+            newton = self.nearly[rows] | (iteration % period == min(2, period - 1))
+            cost = len(rows) * (2 * ndim + len(LINE_STEPS)) + newton.sum() * ndim * (ndim - 1) // 2
+            self.ran_out = self.target.n_calls + cost > limit
+            if not len(rows) or self.ran_out:
+                break
+            self._line_search(rows, self._renew_bases(rows, newton))
+        return arrived
+
+    def settle(self, iterations: int) -> None:
+        """Fit the bases to the curvature where the climbers stand, without moving them."""
+        rows = np.flatnonzero(np.isfinite(self.heights))
+        for _ in range(iterations if len(rows) else 0):
+            self._renew_bases(rows, np.ones(len(rows), bool))
+
+    def _renew_bases(self, rows: Ints, newton: Bools) -> Floats:
+        """Returns the gradient along the new bases."""
+        y, heights, bases = self.y[rows], self.heights[rows, None], self.bases[rows]
+        # Large heights are coarsely rounded, so they need longer differences.
+        h = np.maximum(DIFFERENCE_STEP, 1e-6 * np.sqrt(np.abs(heights)))
+        offsets = h[:, :, None] * bases.swapaxes(1, 2)
+        up, down = self.height_at(np.array([y[:, None] + offsets, y[:, None] - offsets])) - heights
+        inside = np.isfinite(up) & np.isfinite(down)
+        uphill = np.where(up > 0, up, np.where(down > 0, -down, 0.0))
+        gradient = np.where(inside, (up - down) / 2, uphill) / h
+        curvature = np.where(inside, -(up + down) / h**2, 25.0)
+
+        change = self._quasi_newton(rows, gradient, curvature)
+        newton = newton & inside.all(axis=1)
+        settled = np.zeros(len(rows), bool)
+        if newton.any():
+            pairs = self._pair_heights(y[newton], offsets[newton]) - heights[newton, :, None]
+            hessian = (up[newton, :, None] + up[newton, None, :] - pairs) / h[newton, :, None] ** 2
+            hessian = np.where(np.isfinite(hessian), hessian, 0.0)
+            np.einsum("kii->ki", hessian)[:] = curvature[newton]
+            change[newton], settled[newton] = _newton_change(hessian)
+
+        lengths = np.linalg.norm(bases @ change / self.unit[:, None], axis=1)
+        change /= np.maximum(1.0, lengths / LONGEST_VECTOR)[:, None, :]
+        self.bases[rows] = bases @ change
+        gradient = np.einsum("kij,ki->kj", change, gradient)
+        self.nearly[rows] = squared_norm(gradient) / 2 < CONVERGED_GAIN * (1 + len(y[0]) / 10)
+        self.converged[rows] = self.nearly[rows] & settled
+        self.failures[rows] += self.nearly[rows] & ~newton & ~inside.all(axis=1)
+        return gradient
+
+    def _quasi_newton(self, rows: Ints, gradient: Floats, curvature: Floats) -> Floats:
+        """The matrix to multiply each basis by: rescale its columns, then a BFGS update."""
+        scale = 1 / np.sqrt(np.maximum(np.abs(curvature), LARGEST_GROWTH**-2))
+        step, fall = self.last_step[rows] / scale, (self.last_gradient[rows] - gradient) * scale
+        bend, length = (step * fall).sum(axis=1), np.sqrt(squared_norm(step))
+        usable = (bend > 1e-3 * length**2) & (bend > 1e-2 * length * np.sqrt(squared_norm(fall)))
+        update = step / (np.sqrt(bend) * length)[:, None] - fall / bend[:, None]
+        update = np.where(usable[:, None], update, 0.0)
+        return scale[:, :, None] * (np.eye(step.shape[1]) + step[:, :, None] * update[:, None, :])
+
+    def _pair_heights(self, y: Floats, offsets: Floats) -> Floats:
+        count, ndim = y.shape
+        first, second = np.triu_indices(ndim, 1)
+        heights, size = np.zeros((count, ndim, ndim)), max(1, STENCIL_FLOATS // (count * ndim))
+        for start in range(0, len(first), size):
+            i, j = first[start : start + size], second[start : start + size]
+            heights[:, i, j] = self.height_at(y[:, None] + offsets[:, i] + offsets[:, j])
+        return heights + heights.swapaxes(1, 2)
+
+    def _line_search(self, rows: Ints, gradient: Floats) -> None:
+        y, direction = self.y[rows], np.einsum("kij,kj->ki", self.bases[rows], gradient)
+        walls = 0.97 * np.where(direction > 0, self.high - y, y - self.low)
+        room = np.where(self.chart & (walls > 0), walls, self.unit * 2 + 0.5 * np.abs(y))
+        longest = (room / (np.abs(direction) + 1e-300)).min(axis=1)[:, None]
+        full = np.minimum(1.0, 0.7 * longest) * 0.03 ** self.failures[rows, None]
+        steps = np.minimum(full * LINE_STEPS, longest)
+        points = y[:, None] + steps[:, :, None] * direction[:, None]
+        heights = self.height_at(points)
+        best = (np.arange(len(rows)), heights.argmax(axis=1))
+        better = heights[best] > self.heights[rows]
+        self.y[rows[better]], self.heights[rows[better]] = (
+            points[best][better],
+            heights[best][better],
+        )
+        self.failures[rows] = np.where(better, 0, self.failures[rows] + 1)
+        self.last_step[rows] = np.where(better, steps[best], 0.0)[:, None] * gradient
+        self.last_gradient[rows] = gradient
+
+
+def _newton_change(hessian: Floats) -> tuple[Floats, Bools]:
+    """Matrices that whiten the Hessians, and whether each is a peak's, at about the right scale."""
+    scale = 1 / np.sqrt(np.maximum(np.abs(np.einsum("kii->ki", hessian)), 1.0))
+    spectrum, axes = np.linalg.eigh(hessian * scale[:, :, None] * scale[:, None, :])
+    settled = (spectrum[:, 0] > 0.05) & (scale.min(axis=1) > 0.2)
+    stretch = 1 / np.sqrt(np.maximum(np.abs(spectrum), LARGEST_GROWTH**-2))
+    return scale[:, :, None] * axes * stretch[:, None, :], settled

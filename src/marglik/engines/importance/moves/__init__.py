@@ -1,0 +1,1 @@
+"""Markov moves that leave a tempered posterior unchanged, and the chains that make them."""

@@ -1,0 +1,1 @@
+"""Densities that can be sampled and evaluated exactly, and how each is fitted to the posterior."""

@@ -1,0 +1,1 @@
+"""Weighted draws: tempered from the prior, or independent from a frozen proposal."""

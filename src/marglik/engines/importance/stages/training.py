@@ -1,0 +1,118 @@
+"""The stage for posteriors that mixtures fit badly: gather examples, and train the network."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from marglik.arrays import Floats, Ints
+from marglik.engines.importance.cloud import Cloud
+from marglik.engines.importance.proposals.balancing import balanced
+from marglik.engines.importance.proposals.charts import bounded_chart, choose_chart, to_chart
+from marglik.engines.importance.proposals.descent import trained
+from marglik.engines.importance.proposals.network import Network
+from marglik.engines.importance.proposals.network_piece import NetworkPiece, network_in
+from marglik.engines.importance.proposals.proposal import Part, Piece, Proposal, reach_of
+from marglik.engines.importance.proposals.warps import Affine
+from marglik.engines.importance.samplers.sampler import Sampler
+from marglik.engines.importance.stages.refinement import HEAVY_WEIGHT, safety_net
+from marglik.engines.importance.state import Context, State
+from marglik.numerics.clustering import covariance_root, moments
+from marglik.numerics.gaussians import Gaussians
+from marglik.numerics.weights import log_sum
+from marglik.priors.spaces.space import Space
+
+STEPS, STEPS_PER_DIMENSION = 250, 18  # of descent, in each round
+MOST_EXAMPLES = 60_000
+EXAMPLE_FLOATS = 2_500_000
+SAMPLE_ROWS = 8000  # of the pool, for the lesser jobs
+KEPT_WEIGHT = 0.7  # of earlier examples, at each round
+LARGEST_DRAW_SHARE = 0.02
+PLAIN_SHARE = 0.1  # of the last plain mixture, whose heavy tails guard the network's
+LOOKS = 6  # at each chain
+LOOK_STEPS = (0.9, 0.4)
+LEANING = 1.3  # the chains' power; above one, they favour what the proposal neglects
+LARGEST_NEED = 6.0  # log weight
+SLICES = np.array([0.2, 0.5, 0.8])
+
+
+def train(run: Context, state: State) -> State:
+    assert state.sampler is not None
+    space, old = run.space, state.sampler.proposal
+    state = _with_examples(run, state)
+    pool, sample = state.pool, state.pool.thinned(SAMPLE_ROWS, run.rng)
+    units, steps = 48 if space.ndim <= 16 else 64, STEPS + STEPS_PER_DIMENSION * space.ndim
+    last = network_in(old) or NetworkPiece.of(
+        _frame(space, sample.counted()), Network.random(space.ndim, units, run.rng), rounds=0
+    )
+    x, log_jacobian = last.frame.to_base(space, pool.z)
+    log_p = pool.log_p - log_jacobian - state.pool_log_z
+    network = trained(last.network, x, log_p, pool.log_w, steps, run.rng)
+    plain = list(state.seeds)
+    parts: list[Part] = [
+        NetworkPiece.of(last.frame, network, last.rounds + 1),
+        *(piece.scaled(np.log(PLAIN_SHARE)) for piece in plain),
+        *safety_net(run, state, plain),
+    ]
+    proposal = Proposal.of(parts, np.maximum(old.reach, reach_of(pool.z)))
+    return replace(
+        state,
+        stage="pilot",
+        sampler=Sampler(balanced(space, proposal, old.mixtures, sample)),
+        replaced=old,
+        fits=state.fits + 1,
+        variances=state.variances if last.rounds else (),
+    )
+
+
+def _with_examples(run: Context, state: State) -> State:
+    """Add the pilot's draws to the pool, and the states of chains sent where the fit is thin."""
+    tally, pool = state.pilot, state.pool[np.isfinite(state.pool.log_l)]
+    draws = tally.kept
+    capped = draws.weighted(np.minimum(draws.log_w, tally.log_total + np.log(LARGEST_DRAW_SHARE)))
+    # Too low a guess does little harm, but too high a one would push the network off the examples.
+    log_z = float(log_sum(capped.log_w) - np.log(tally.n))
+    both = sum((c.weighted(c.log_w - log_sum(c.log_w)) for c in (capped, pool)), draws[:0])
+    looks = _neglected(run, state, both.thinned(2 * SAMPLE_ROWS, run.rng), log_z)
+    light = draws.weighted(np.minimum(draws.log_w, log_z + np.log(HEAVY_WEIGHT))).counted()
+    pool = pool.weighted(pool.log_w + np.log(KEPT_WEIGHT)) + light + looks
+    size = min(MOST_EXAMPLES, EXAMPLE_FLOATS // run.space.ndim)
+    return replace(state, pool=pool.thinned(size, run.rng), pool_log_z=log_z)
+
+
+def _neglected(run: Context, state: State, known: Cloud, log_z: float) -> Cloud:
+    """The loss needs no true sample of the posterior, so these chains are free to lean."""
+    assert state.sampler is not None
+    need = known.log_p - state.sampler.proposal.log_density(run.space, known.z) - log_z
+    known = known.weighted(known.log_w + np.clip(need, 0, LARGEST_NEED) / 2)
+    count = min(500 + 50 * min(run.space.ndim, 25), 1 + run.target.calls_left // 100)
+    chains, looks = state.chains(run, known.resampled(count, run.rng)), known[:0]
+    chains.power = LEANING
+    for _ in range(LOOKS):
+        for step in LOOK_STEPS:
+            chains.wander(step)
+        looks += chains.cloud
+    return looks.distinct()
+
+
+def _frame(space: Space, cloud: Cloud) -> Piece:
+    """Whiten each coordinate given those before it, in the order that the network takes them."""
+    counts = np.exp(cloud.log_w)
+    chart = choose_chart(space, cloud.z, counts[None], bounded_chart(space))
+    y = to_chart(space, cloud.z, chart)[0]
+    order = _governing_first(y, counts)
+    mean, covariance = moments(y, counts)
+    root = covariance_root(covariance, counts.sum())
+    lower = np.linalg.qr(root[order].T).R.T
+    return Piece(chart, (Affine.of(mean, lower[order.argsort()]),), Gaussians.standard(space.ndim))
+
+
+def _governing_first(x: Floats, counts: Floats) -> Ints:
+    """Order the columns by how far slicing along each one tightens the others."""
+    x, spreads = x / np.sqrt(moments(x, counts)[1].diagonal()), np.zeros(x.shape[1])
+    for j, column in enumerate(x.T):
+        rows = column.argsort()
+        for part in np.split(rows, np.cumsum(counts[rows]).searchsorted(counts.sum() * SLICES)):
+            covariance = moments(x[part], counts[part])[1]
+            others = np.linalg.slogdet(covariance)[1] - np.log(covariance[j, j])
+            spreads[j] += counts[part].sum() * others
+    return spreads.argsort()

@@ -1,0 +1,1 @@
+"""Steps in a rate or a level: each segment's evidence, summed over the ways to cut the data."""

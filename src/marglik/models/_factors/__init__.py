@@ -1,0 +1,1 @@
+"""Factor analysis. `model` builds it from the data's `moments` and a `structure` of loadings."""

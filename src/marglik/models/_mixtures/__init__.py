@@ -1,0 +1,1 @@
+"""Gaussian mixtures, with a given number of components or an unknown one."""

@@ -1,0 +1,1 @@
+"""Regression from formulas. `api` has the public functions, and `design` the numbers."""

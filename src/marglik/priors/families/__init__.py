@@ -1,0 +1,1 @@
+"""The named priors: scalars that subclass `Family`, and vectors of dependent elements."""

@@ -1,0 +1,1 @@
+"""A model's whole prior as an engine sees it: named priors joined, or a unit cube."""

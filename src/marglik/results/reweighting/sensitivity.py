@@ -1,0 +1,218 @@
+"""How a comparison depends on the width of each prior."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.optimize import brentq
+
+from marglik.arrays import Floats
+from marglik.errors import InputError
+from marglik.results.comparison import Comparison
+from marglik.results.reweighting.reweight import is_supported, why_not, with_prior
+from marglik.results.reweighting.sweep import Sweep, TurningPoint
+from marglik.results.reweighting.widths import Width, widths_of
+from marglik.results.text import listed
+from marglik.text.blocks import Block, as_html, as_text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Each way from the prior as stated, in decades: finely at first, then only to find a turning point.
+NEAR_DECADES = (0.125, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0)
+FAR_DECADES = (3.0, 4.0, 6.0)
+TURNING_PRECISION = 1e-4
+SLOPE_STEP = 0.2
+# Stricter than for one comparison, since a sweep looks at a dozen widths.
+ERRORS_THAT_SEPARATE = 3.0
+
+
+@dataclass(frozen=True, repr=False)
+class Sensitivity(Sequence[Sweep]):
+    """One Sweep for each prior, and a sentence for each prior that could not be swept."""
+
+    sweeps: tuple[Sweep, ...]
+    skipped: tuple[str, ...]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each prior, width and model."""
+        import pandas as pd
+
+        return pd.DataFrame([row for sweep in self.sweeps for row in sweep.rows()])
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.sweeps[index]
+
+    def __len__(self) -> int:
+        return len(self.sweeps)
+
+    def __repr__(self) -> str:
+        return as_text(self._blocks())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._blocks())
+
+    def _blocks(self) -> Iterator[Block]:
+        yield from (f"{sweep.title}. {sweep.explain()}" for sweep in self.sweeps)
+        yield from self.skipped
+        if self.sweeps:
+            yield "Every widening assumes that the likelihood has no mode that the run never saw."
+
+
+def sensitivity(
+    comparison: Comparison,
+    parameter: str | None = None,
+    model: str | None = None,
+    factors: Sequence[float] | None = None,
+    most: int | None = None,
+) -> Sensitivity:
+    """`Comparison.sensitivity`, for at most `most` priors, the leading models' first."""
+    grid = None if factors is None else _checked(factors)
+    groups: dict[tuple[str, str], dict[str, Width]] = defaultdict(dict)
+    reasons: dict[str, list[str]] = defaultdict(list)
+    known = []
+    for name in comparison.ranking if model is None else (model,):
+        result = comparison[name]
+        if reason := why_not(result):
+            if len(result.posterior.values) or not len(result.posterior):
+                reasons[reason].append(name)
+            continue
+        for width in widths_of(result):
+            known.append(width.label)
+            if parameter in (None, width.label, width.name):
+                if width.obstacle:
+                    reasons[width.obstacle].append(width.label)
+                else:
+                    groups[width.label, width.identity][name] = width
+    if parameter is not None and known and not groups and not reasons:
+        raise InputError(
+            f"No prior is named {parameter!r}. There are {listed(sorted(set(known)))}."
+        )
+    skipped = [
+        f"Not swept, as {why}: {listed(list(dict.fromkeys(names)))}."
+        for why, names in reasons.items()
+    ]
+    chosen = list(groups.values())[:most]
+    if len(chosen) < len(groups):
+        skipped.append(f"{len(groups) - len(chosen)} more priors are not swept here.")
+    return Sensitivity(
+        tuple(_Sweeper(comparison, group).run(grid) for group in chosen), tuple(skipped)
+    )
+
+
+class _Sweeper:
+    """Changes one prior in some of the models. Widths are held as log10 of the factor."""
+
+    def __init__(self, comparison: Comparison, widths: Mapping[str, Width]) -> None:
+        self.comparison, self.widths = comparison, widths
+        self.names = comparison.ranking
+        with np.errstate(divide="ignore"):
+            self.log_prior = np.log([comparison.model_prior[name] for name in self.names])
+        self.at = cache(self._at)
+
+    def run(self, grid: Floats | None) -> Sweep:
+        if grid is None:
+            grid = np.array([*reversed(self._walk(-1)), 0.0, *self._walk(1)])
+        log_z, errors, supported = map(np.array, zip(*map(self.at, grid), strict=True))
+        factors, factor_errors = np.array([self._against_rival(x) for x in grid]).T
+        sides = grid[grid < 0][::-1], grid[grid > 0]
+        turns = [turn for side in sides if (turn := self._turning_point(side))]
+        first = next(iter(self.widths.values()))
+        return Sweep(
+            parameter=first.label,
+            prior=first.prior,
+            models=tuple(self.widths),
+            best=self.comparison.best,
+            factors=10.0**grid,
+            log_z=dict(zip(self.names, log_z.T, strict=True)),
+            log_z_error=dict(zip(self.names, errors.T, strict=True)),
+            log_bayes_factor=factors,
+            log_bayes_factor_error=factor_errors,
+            ahead=np.array([self._standing(decades) > 0 for decades in grid]),
+            supported=supported,
+            trusted=supported & self.comparison.trusted,
+            turning_points=tuple(turns),
+        )
+
+    def _at(self, decades: float) -> tuple[Floats, Floats, bool]:
+        """Each model's log Z and error, and whether the draws support them."""
+        results = dict(self.comparison.results)
+        for name, width in self.widths.items() if decades else ():
+            changed = width.change(10.0**decades)
+            if changed is None:
+                unknown = np.full(len(self.names), np.nan)
+                return unknown, unknown, False
+            results[name] = with_prior(results[name], changed)
+        pairs = np.array([(results[name].log_z, results[name].log_z_error) for name in self.names])
+        return pairs[:, 0], pairs[:, 1], all(is_supported(results[name]) for name in self.widths)
+
+    def _walk(self, sign: int) -> list[float]:
+        """Outwards until the draws give out. The far steps are kept only if the winner changes."""
+        steps: list[float] = []
+        for decades in NEAR_DECADES:
+            steps.append(sign * decades)
+            if not self.at(steps[-1])[2]:
+                return steps
+        far = []
+        is_falling = self._lead(steps[-2]) > self._lead(steps[-1])
+        if is_falling and all(self._standing(decades) >= 0 for decades in steps):
+            for decades in FAR_DECADES:
+                far.append(sign * decades)
+                if not self.at(far[-1])[2]:
+                    break
+                if self._standing(far[-1]) < 0:
+                    return steps + far
+        return steps
+
+    def _scores(self, decades: float) -> Floats:
+        return np.nan_to_num(self.at(decades)[0] + self.log_prior, nan=-np.inf, neginf=-np.inf)
+
+    def _rival(self, decades: float) -> int:
+        return 1 + int(self._scores(decades)[1:].argmax())
+
+    def _lead(self, decades: float) -> float:
+        """The log posterior odds of the stated winner against its strongest rival."""
+        scores = self._scores(decades)
+        return float(scores[0]) - float(scores[1:].max(initial=-np.inf))
+
+    def _against_rival(self, decades: float) -> tuple[float, float]:
+        if len(self.names) == 1:
+            return np.nan, np.nan
+        (log_z, errors, _), rival = self.at(decades), self._rival(decades)
+        return float(log_z[0]) - float(log_z[rival]), float(np.hypot(errors[0], errors[rival]))
+
+    def _standing(self, decades: float) -> int:
+        """1 where the stated winner leads by more than the error, -1 where it trails, else 0."""
+        lead, error = self._lead(decades), self._against_rival(decades)[1]
+        return 0 if abs(lead) <= ERRORS_THAT_SEPARATE * error else 1 if lead > 0 else -1
+
+    def _turning_point(self, side: Floats) -> TurningPoint | None:
+        """The nearest change of winner. Nested models tend to a tie, and noise is no change."""
+        inner = 0.0
+        for outer in takewhile(lambda decades: self.at(decades)[2], side):
+            if self._lead(outer) >= 0:
+                inner = outer
+            elif self._standing(outer) < 0 and np.isfinite(self._lead(outer)):
+                root = brentq(self._lead, inner, outer, xtol=TURNING_PRECISION)
+                step = SLOPE_STEP * (outer - root or outer - inner)
+                slope = abs((self._lead(root + step) - self._lead(root)) / step)
+                log_bayes_factor, error = self._against_rival(root)
+                factor, winner = 10.0**root, self.names[self._rival(root)]
+                prior = next(iter(self.widths.values())).prior.widened(factor)
+                factor_error = float(factor * np.log(10) * error / slope) if slope else np.inf
+                return TurningPoint(factor, factor_error, prior, winner, log_bayes_factor)
+        return None
+
+
+def _checked(factors: Sequence[float]) -> Floats:
+    try:
+        values = np.array(factors, dtype=float).ravel()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"factors must be numbers, not {factors!r}.") from error
+    if not len(values) or not (np.isfinite(values) & (values > 0)).all():
+        raise InputError(f"factors must be positive multiples of the width, not {factors!r}.")
+    return np.log10(np.unique(values))

@@ -1,0 +1,1 @@
+"""Paragraphs and tables, rounding to an error, and plain JSON values."""

@@ -1,0 +1,218 @@
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import marglik as ml
+from marglik.cli.commands.peaks import _binned, _channels
+
+pytestmark = pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
+
+X = np.linspace(0, 10, 60)
+
+
+def gaussian(x, centre, width):
+    return 0.5 ** (4 * ((x - centre) / width) ** 2)
+
+
+def lorentzian(x, centre, width):
+    return 1 / (1 + 4 * ((x - centre) / width) ** 2)
+
+
+def noise(seed=0, size=60):
+    return np.random.default_rng(seed).normal(size=size)
+
+
+def likely(result):
+    return [each for each in result.components("peaks") if each.probability > 0.5]
+
+
+def command(path, *flags):
+    words = [sys.executable, "-m", "marglik", "peaks", str(path), "--seed=0", *flags]
+    return subprocess.run(words, capture_output=True, text=True)
+
+
+def test_a_small_spectrum_against_runs_with_a_fixed_count():
+    y = 2 + 5 * gaussian(X, 3, 1) + 1.8 * gaussian(X, 7, 1) + noise()
+    model = ml.models.peaks(X, y, noise=1, baseline=0, widths=(0.5, 2), height=4, count=range(3))
+
+    def log_likelihood(p):
+        mock = p["baseline"]
+        if "centre" in p:
+            centre, width, height = (p[name][..., None] for name in ("centre", "width", "height"))
+            mock = mock + (height * gaussian(X, centre, width)).sum(axis=1)
+        return stats.norm.logpdf(y - mock).sum(axis=1)
+
+    def fixed(k):
+        prior = {"baseline": model.prior["baseline"]}
+        if k:
+            prior["centre"] = ml.Uniform(0, 10, shape=k)
+            prior["width"] = ml.LogUniform(0.5, 2, shape=k)
+            prior["height"] = ml.Exponential(mean=4, shape=k)
+        return ml.evidence(ml.Model(prior, log_likelihood, vectorized=True), tol=0.02, rng=k)
+
+    runs = [fixed(k) for k in range(3)]
+    log_z = [run.log_z for run in runs]
+    result = ml.evidence(model, tol=0.03, rng=0)
+    error = np.hypot(result.log_z_error, max(run.log_z_error for run in runs))
+    assert result.trusted
+    assert result.log_z == pytest.approx(special.logsumexp(log_z) - np.log(3), abs=4 * error)
+    found = result.count_probabilities("peaks")
+    assert [found.get(k, 0) for k in range(3)] == pytest.approx(special.softmax(log_z), abs=0.04)
+
+
+@pytest.mark.parametrize("shape", ["lorentzian", "voigt"])
+def test_a_line_is_measured_in_the_users_units(shape):
+    x, y = 5e-7 + 1e-9 * X, 1e4 * (3 + 40 * lorentzian(X, 4, 1.2) + noise())
+    result = ml.evidence(
+        ml.models.peaks(x[::-1], y[::-1], shape=shape, baseline=0, count=1), tol=0.3, rng=0
+    )
+    (line,) = likely(result)
+    for name, truth in {"centre": 5.04e-7, "width": 1.2e-9, "height": 4e5}.items():
+        assert abs(line.mean[name] - truth) < 4 * line.sd[name] < truth
+
+
+@pytest.mark.slow
+def test_poisson_counts_on_a_falling_background():
+    y = np.random.default_rng(0).poisson(8 * np.exp(-X / 5) + 25 * gaussian(X, 6, 0.8))
+    result = ml.evidence(ml.models.peaks(X, y, noise="poisson", baseline=1), tol=0.3, rng=0)
+    assert result.trusted
+    (line,) = likely(result)
+    assert line.mean["centre"] == pytest.approx(6, abs=0.15)
+
+
+def test_noise_alone_has_no_peaks():
+    result = ml.evidence(ml.models.peaks(X, noise()), tol=0.3, rng=0)
+    assert result.trusted
+    assert result.count_probabilities("peaks")[0] > 0.5
+
+
+def test_errors_that_are_too_small_are_noticed():
+    model = ml.models.peaks(X, noise(), noise=0.4, baseline=0, max_count=2)
+    result = ml.evidence(model, tol=0.3, rng=0)
+    assert "excess_scatter" in [caveat.code for caveat in result.warnings]
+
+
+@pytest.mark.slow
+def test_the_command_finds_the_two_peaks_of_nist_gauss3(data_file):
+    done = command(data_file("nist_gauss3.csv"), "--json")
+    assert done.returncode == 0, done.stderr
+    (model,) = json.loads(done.stdout)["models"]
+    assert model["count_probabilities"]["2"] > 0.5
+    centres = [each["centre"] for each in model["components"] if each["probability"] > 0.5]
+    assert centres == pytest.approx([111.64, 147.76], abs=1.5)  # NIST's certified values
+
+
+def test_the_raman_spectrum_gets_the_noise_warning(data_file):
+    x, y = np.loadtxt(data_file("raman_ls4_glass.csv"), delimiter=",", skiprows=1).T
+    result = ml.evidence(ml.models.peaks(x, y), tol=1, rng=0, max_calls=50_000)
+    assert "correlated_noise" in [caveat.code for caveat in result.warnings]
+    assert not result.trusted
+
+
+def test_the_command_prints_the_count_the_peaks_and_the_priors(tmp_path):
+    table = pd.DataFrame({"sd": 1.0, "nm": 500 + X, "flux": 30 * gaussian(X, 4, 1) + noise()})
+    table.to_csv(tmp_path / "line.csv", index=False)
+    done = command(tmp_path / "line.csv", "--errors=sd", "--baseline=none", "--range", "501", "509")
+    assert done.returncode == 0, done.stderr
+    assert "'flux' against 'nm'" in done.stderr
+    for expected in ["number of peaks: 1", "centre", "LogUniform", "trusted"]:
+        assert expected in done.stdout
+
+
+def test_binning_keeps_counts_whole_and_shrinks_errors():
+    channels, notes = np.array([[0, 1, 3], [1, 2, 4], [2, 7, 1]], dtype=float), []
+    assert _binned(channels, 2, False, notes).tolist() == [[0.5, 1.5, 2.5]]
+    assert _binned(channels[:, :2], 2, True, notes).tolist() == [[0.5, 3]]
+    assert "last 1 of 3" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"y": np.ones(60)}, "Every y is 1"),
+        ({"y": np.ones(5)}, "60 numbers"),
+        ({"x": X // 5}, "10 different x"),
+        ({"shape": "sinc"}, "one of"),
+        ({"noise": "poisson"}, "raw counts"),
+        ({"noise": "pink"}, "poisson"),
+        ({"noise": -1}, "above 0"),
+        ({"baseline": 1.5}, "degree"),
+        ({"widths": (2, 1)}, "least < most"),
+        ({"height": 0}, "height"),
+    ],
+)
+def test_bad_input_is_named(options, message):
+    with pytest.raises(ml.InputError, match=message):
+        ml.models.peaks(**{"x": X, "y": noise()} | options)
+
+
+def review_codes(y, mock, **options):
+    """The verdict on a given fit, with no run."""
+    fit = SimpleNamespace(mock=mock, posterior=[0], diagnostics={})
+    x = np.linspace(0, 10, len(y))
+    return [caveat.code for caveat in ml.models.peaks(x, y, **options).review(fit)]
+
+
+def test_counts_taken_for_even_noise_are_noticed_though_the_peak_is_overfitted():
+    mean = 0.5 + 12 * gaussian(X, 5, 1)
+    y = np.random.default_rng(0).poisson(mean)
+    assert review_codes(y, np.where(mean > 1, y, mean)) == ["uneven_noise"]
+    assert review_codes(y, mean, noise="poisson") == []
+    faint = 1000 + 12 * gaussian(X, 5, 1)
+    assert review_codes(np.random.default_rng(0).poisson(faint), faint) == []
+
+
+def test_noise_that_grows_with_the_signal_is_noticed():
+    mean = 1 + 50 * gaussian(X, 5, 1)
+    y = mean + 0.3 * np.sqrt(mean) * noise(1)
+    assert review_codes(y, mean) == ["uneven_noise"]
+    assert review_codes(y, mean, noise=0.3 * np.sqrt(mean)) == []
+
+
+@pytest.mark.parametrize(
+    "mean",
+    [0 * X, 100 + 30 * gaussian(X, 5, 1), -20 * (X - 5) ** 2, 99 * np.exp(-X) + gaussian(X, 2, 1)],
+)
+def test_sound_spectra_seldom_raise_an_alarm(mean):
+    assert sum(bool(review_codes(mean + noise(seed), mean)) for seed in range(100)) <= 2
+
+
+def test_data_without_noise_raise_no_alarm():
+    y = 10 * gaussian(X, 5, 1)
+    assert review_codes(y, y * (1 + 1e-8)) == []
+
+
+@pytest.mark.slow
+def test_dips_are_noticed_and_can_be_counted(tmp_path):
+    mean = 50 + X - 20 * gaussian(X, 4, 0.7)
+    assert review_codes(mean + noise(), mean) == ["dips"]
+    pd.DataFrame({"x": X, "y": mean + noise()}).to_csv(tmp_path / "dip.csv", index=False)
+    done = command(tmp_path / "dip.csv", "--dips", "--baseline=1", "--count=0-2", "--json")
+    assert done.returncode == 0, done.stderr
+    (model,) = json.loads(done.stdout)["models"]
+    (line,) = [each for each in model["components"] if each["probability"] > 0.5]
+    assert (line["centre"], line["height"]) == pytest.approx((4, 20), rel=0.1)
+
+
+def test_the_legend_leaves_room_for_the_multiplier_of_tiny_units():
+    y = 1e-18 * (noise() + 9 * gaussian(X, 4, 1))
+    result = ml.evidence(ml.models.peaks(X, y, baseline=0), rng=0, max_calls=20_000)
+    ax = ml.report.plot_components(result)
+    ax.figure.draw_without_rendering()
+    multiplier = ax.yaxis.get_offset_text()
+    assert multiplier.get_text()
+    assert not multiplier.get_window_extent().overlaps(ax.get_legend().get_window_extent())
+
+
+@pytest.mark.parametrize("order", ["nm flux", "flux nm", "pixel nm flux", "nm flux pixel"])
+def test_the_positions_are_not_taken_for_the_values(order):
+    table = pd.DataFrame({"pixel": np.arange(60), "nm": 500 - X, "flux": noise()})
+    assert "'flux' against 'nm'" in _channels(table[order.split()], None, None, None)[1][-1]
+    with pytest.raises(ml.InputError, match="'nm', is in order"):
+        _channels(table[["nm"]], None, None, None)
