@@ -43,7 +43,12 @@ from .priors import StudentT as StudentT
 from .priors import TruncatedNormal as TruncatedNormal
 from .priors import Uniform as Uniform
 from .priors.atoms.entry import Atoms as Atoms
+from .priors.base import Prior as Prior
 from .results.comparison import Comparison as Comparison
+from .results.components import Component as Component
 from .results.files.storage import load as load
+from .results.posterior import Posterior as Posterior
 from .results.result import Result as Result
+from .results.reweighting.sensitivity import Sensitivity as Sensitivity
+from .runtime.progress import Progress as Progress
 from .verdict import Caveat as Caveat

@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from marglik.arrays import Seed
-from marglik.engines.contract import Effort, Engine
+from marglik.engines.choose import choose_engine
+from marglik.engines.contract import Effort
 from marglik.errors import CheckpointError, InputError, MarglikError, ModelError
 from marglik.model import Model
+from marglik.priors.spaces.space import LatentSpace
 from marglik.results.build import exact_result, result_from_estimate
 from marglik.results.comparison import Comparison, check_model_prior, check_same_data
 from marglik.results.result import Result, warn_if_untrusted
@@ -142,20 +144,10 @@ def compare(
     return Comparison(results, model_prior)
 
 
-def default_engine(model: Model, tol: float, effort: Effort) -> Engine[Any]:
-    if _has_atoms(model):
-        from marglik.engines.atoms.factory import engine_for
-
-        return engine_for(model, tol, effort)
-    from marglik.engines.importance.engine import ImportanceEngine
-
-    return ImportanceEngine(model.space, tol, effort)
-
-
 def run_model(
     model: Model,
     options: Options,
-    make_engine: EngineFactory = default_engine,
+    make_engine: EngineFactory = choose_engine,
     draws: str | None = None,
 ) -> Result:
     """All that `evidence` does but warn, with the caller's engine and a digest of its `draws`."""
@@ -163,7 +155,8 @@ def run_model(
         hint = " To run several, use compare." if isinstance(model, Mapping | list | tuple) else ""
         raise InputError(f"Expected a marglik.Model, not a {type(model).__name__}.{hint}")
     seed, entropy = seed_and_entropy(options.rng)
-    if model.exact_log_z is not None or (not _has_atoms(model) and model.space.ndim == 0):
+    has_no_latents = isinstance(model.space, LatentSpace) and model.space.ndim == 0
+    if model.exact_log_z is not None or has_no_latents:
         return exact_result(model, generator(entropy))
     started = time.monotonic()
     with (
@@ -176,7 +169,7 @@ def run_model(
             began = "from given draws, with no search" if draws is None else "without these draws"
             raise checkpoint.refusal(f"that run began {began}")
         caveats = [OTHER_SEED] if options.rng is not None and record.entropy != entropy else []
-        mass = prior_mass(model, options, record.entropy, default_engine)
+        mass = prior_mass(model, options, record.entropy, choose_engine)
         engine = make_engine(model, mass.tol_left(options.tol), options.effort)
         outcome = drive(pool, engine, options, record, checkpoint, started)
         return result_from_estimate(
@@ -195,10 +188,6 @@ def run_model(
             extra_caveats=(*outcome.caveats, *mass.caveats, *caveats),
             log_prior_mass=(mass.log_mass, mass.error),
         )
-
-
-def _has_atoms(model: Model) -> bool:
-    return hasattr(model.space, "families")
 
 
 def _run_named(name: str, model: Model, options: Options) -> Result:

@@ -10,6 +10,7 @@ from marglik.arrays import Bools, Floats, Values
 from marglik.errors import InputError, ModelError, PriorError
 from marglik.priors.rows import count_rows, take_rows
 from marglik.priors.spaces.joint import JointPrior
+from marglik.priors.spaces.space import Space
 from marglik.priors.spaces.unit_cube import UnitCube
 from marglik.user_function import UserFunction
 from marglik.verdict import Caveat
@@ -59,7 +60,7 @@ class Model:
         notes: Sequence[str] = (),
         review: Callable[[Any], Sequence[Caveat]] | None = None,
     ) -> None:
-        self.space: Any = _space_of(prior)
+        self.space: Space = _space_of(prior)
         self.prior: dict[str, Any] = {} if isinstance(prior, UnitCube) else dict(prior)
         self.log_likelihood = log_likelihood
         self.vectorized = bool(vectorized)
@@ -181,7 +182,7 @@ class Model:
         return f"Model({label}parameters: {', '.join(self.space.names) or 'none'})"
 
 
-def _space_of(prior: Any) -> Any:
+def _space_of(prior: Any) -> Space:
     if isinstance(prior, UnitCube):
         return prior
     if not isinstance(prior, Mapping):

@@ -9,6 +9,7 @@ from marglik.errors import ModelError
 from marglik.model import Model
 from marglik.priors.atoms.space import AtomSpace
 from marglik.priors.rows import count_rows, describe_row, take_rows
+from marglik.priors.spaces.space import LatentSpace
 from marglik.priors.spaces.unit_cube import UnitCube
 from marglik.verdict import Caveat
 
@@ -154,8 +155,8 @@ def _rounding(log_l: Floats, tol: float) -> tuple[Caveat, ...]:
 
 def _allowed_values(model: Model, points: Floats) -> Values:
     """Check the constraint, and return a few points that meet it, the given ones first."""
-    if hasattr(model.space, "ndim"):
-        more = np.random.default_rng(0).normal(size=(CONSTRAINT_POINTS, model.space.ndim))
+    if isinstance(model.space, LatentSpace):
+        more = model.space.sample(CONSTRAINT_POINTS, np.random.default_rng(0))
         points = np.concatenate([points, more])
     values, allowed = model.space.values(points), model.allows(points)
     if (differs := allowed != model.allows(points)).any():

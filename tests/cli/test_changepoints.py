@@ -8,7 +8,7 @@ import pytest
 
 import marglik as ml
 from marglik.cli.counting import count_prior
-from marglik.cli.timeline import read_timeline
+from marglik.tables.timeline import read_timeline
 
 DAYS = pd.date_range("2024-01-01", periods=90)
 LEVELS = np.where(DAYS < "2024-02-20", 10, 20) + np.sin(np.arange(90) ** 2)

@@ -25,19 +25,6 @@ def column(help: str) -> Any:
     return typer.Option(metavar="COLUMN", help=help, show_default=False)
 
 
-def other_numeric_columns(frame: Any, *taken: str | None) -> list[str]:
-    from marglik.tables.columns import find_column, holds_numbers
-
-    skipped = [find_column(frame, name) for name in taken if name] + [frame.attrs.get("row_labels")]
-    return [
-        name
-        for name in frame.columns
-        if name not in skipped
-        and holds_numbers(frame, find_column(frame, name))
-        and frame[name].notna().any()
-    ]
-
-
 def count_prior(text: str | None) -> Any:
     """Read --count: "3", "0-10" or "Poisson(3)"."""
     import re

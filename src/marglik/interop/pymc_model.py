@@ -63,7 +63,7 @@ def convert(model: Any, name: str | None, likelihood_potentials: Sequence[str]) 
             for key in stand_ins
         ],
     )
-    latent = np.random.default_rng(0).normal(size=(CHECK_POINTS, converted.space.ndim))
+    latent = converted.space.sample(CHECK_POINTS, np.random.default_rng(0))
     parts.check_priors(converted.space, latent)
     converted.derived = parts.derived(converted.space.values(latent[:1]))
     return converted

@@ -14,6 +14,7 @@ from marglik.linear.likelihood import LinearLikelihood
 from marglik.model import Model
 from marglik.priors.atoms.entry import Atoms
 from marglik.priors.atoms.flux import KINDS, SIGNED, Flux
+from marglik.priors.atoms.space import AtomSpace
 
 LINE_ATTRIBUTES = {
     "gaussian": ("centre", "full width at half maximum"),
@@ -52,6 +53,8 @@ class LinearModel(Model):
 
     # Each update of an atom counts as a call, and takes a microsecond or two.
     default_max_calls = 200_000_000
+
+    space: AtomSpace
 
     def __init__(
         self,

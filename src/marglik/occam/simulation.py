@@ -246,10 +246,7 @@ def _draw(payload: Any, task: tuple[str, np.random.Generator]) -> Any:
 def _prior_draw(model: Model, rng: np.random.Generator) -> Floats:
     size = 1 if model.constraint is None else CONSTRAINED_BATCH
     for _ in range(CONSTRAINED_TRIES // size):
-        if hasattr(model.space, "sample"):  # Atoms vary in number, so they have no fixed latents.
-            points = model.space.sample(size, rng)
-        else:
-            points = rng.standard_normal((size, model.space.ndim))
+        points = model.space.sample(size, rng)
         if (allowed := model.allows(points)).any():
             return points[allowed][:1]
     raise ModelError(f"None of {CONSTRAINED_TRIES:,} draws from the prior met the constraint.")

@@ -103,14 +103,13 @@ def exact_result(model: "Model", rng: np.random.Generator) -> Result:
 def _posterior(
     model: "Model", values: Values, log_weights: Floats, log_l: Floats, independent: bool = True
 ) -> Posterior:
-    log_densities = getattr(model.space, "log_densities", None)
     derived = model.derived_of(values) if model.derived is not None else {}
     relative = log_weights - log_weights.max()
     return Posterior(
         {**values, **derived},
         relative - log_sum(relative),
         log_l,
-        log_densities(values) if log_densities else {},
+        model.space.log_densities(values),
         independent,
     )
 
@@ -122,13 +121,12 @@ def _result(model: "Model", posterior: Posterior, **fields: Any) -> Result:
             most = min(most, fields["n_calls"] // CALLS_PER_MOCK_DRAW)
         summary = summarise_mock(model.mock_of, posterior, most)
         fields |= zip(("mock", "mock_sd", "mock_band"), summary, strict=True)
-    entries = getattr(model.space, "entries", {})
     rule = {"constraint": model.constraint, "vectorized": model.vectorized}
     result = Result(
         name=model.name or "model",
         mean_log_likelihood=posterior.mean_log_likelihood,
         posterior=posterior,
-        priors={name: PriorRecord.of(name, entry) for name, entry in entries.items()},
+        priors={name: PriorRecord.of(name, entry) for name, entry in model.space.entries.items()},
         constraint=None if model.constraint is None else PriorRecord("a constraint", None, rule),
         data=data_array(model.data),
         data_x=data_array(model.data_x),

@@ -143,7 +143,7 @@ class _Run:
 
     def _begin(self) -> Position:
         rng = generator(self.record.entropy, OPENING_CHECK)
-        points = fingerprint.prior_points(self.model.space, CHECK_POINTS, rng)
+        points = self.model.space.sample(CHECK_POINTS, rng)
         self.record.caveats = self._check(points, at_posterior=False)
         if self.checkpoint is not None:
             self.record.description = fingerprint.describe(self.model)

@@ -224,3 +224,14 @@ def _refuse_redundant(values: Floats, names: list[str]) -> None:
 
 def _folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def other_numeric_columns(frame: Any, *taken: str | None) -> list[str]:
+    skipped = [find_column(frame, name) for name in taken if name] + [frame.attrs.get("row_labels")]
+    return [
+        name
+        for name in frame.columns
+        if name not in skipped
+        and holds_numbers(frame, find_column(frame, name))
+        and frame[name].notna().any()
+    ]

@@ -14,7 +14,7 @@ from marglik.cli.options.tables import Data, Dates, Decimal, Delimiter, Header, 
 from marglik.errors import InputError
 
 if TYPE_CHECKING:
-    from marglik.cli.timeline import Timeline
+    from marglik.tables.timeline import Timeline
     from marglik.text.blocks import Block
 
 LEVEL_DIGITS = 6
@@ -65,7 +65,7 @@ def changepoints(
     """How many times did a rate or a level change, and when?"""
     from marglik import models, tables
     from marglik.cli.options.prior_text import parse_prior
-    from marglik.cli.timeline import read_timeline
+    from marglik.tables.timeline import read_timeline
 
     if errors and noise is not None:
         raise InputError("Give --errors or --noise, not both.")

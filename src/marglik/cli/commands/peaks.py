@@ -120,7 +120,7 @@ def _channels(
     from marglik.tables import numeric_columns
     from marglik.tables.cells import listed
 
-    spare = counting.other_numeric_columns(frame, x, y, errors)
+    spare = other_numeric_columns(frame, x, y, errors)
     if not (x or y):
         spare = _positions_first(frame, spare)
     x = x or (spare.pop(0) if spare else None)

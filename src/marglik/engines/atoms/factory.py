@@ -6,9 +6,11 @@ from marglik.engines.atoms.moves.sweep import GeneralMover
 from marglik.engines.contract import Effort
 from marglik.linear.model import LinearModel
 from marglik.model import Model
+from marglik.priors.atoms.space import AtomSpace
 
 
 def engine_for(model: Model, tol: float, effort: Effort) -> AnnealingEngine:
+    assert isinstance(model.space, AtomSpace)
     if not isinstance(model, LinearModel):
         return AnnealingEngine(
             model.space, GeneralMover(model.space, model.vectorized), tol, effort

@@ -9,7 +9,7 @@ from marglik.engines.importance.checks import audit
 from marglik.engines.importance.cloud import Cloud, log_prior
 from marglik.engines.importance.running_estimate import Tally
 from marglik.engines.importance.state import State
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 from marglik.verdict import Caveat
 
 FEWEST_GUIDING_DRAWS = 10  # effective; with fewer, weights say nothing of their own error
@@ -51,7 +51,7 @@ def _measured(state: State, report: audit.Audit) -> Answer:
 
 
 @np.errstate(all="ignore")
-def with_survey(space: Space, state: State, posterior: Cloud) -> Cloud:
+def with_survey(space: LatentSpace, state: State, posterior: Cloud) -> Cloud:
     """Join the draws from the prior to measured ones, by the balance heuristic.
 
     They show any faint floor under the peaks. It adds nothing now, but may under a wider prior.

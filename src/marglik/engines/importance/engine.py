@@ -18,7 +18,7 @@ from marglik.engines.importance.stages import (
     training,
 )
 from marglik.engines.importance.state import Context, Stage, Start, State
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 __all__ = ["ImportanceEngine", "Start"]
 
@@ -40,7 +40,7 @@ STAGES: dict[Stage, tuple[Callable[[Context, State], State], str]] = {
 
 class ImportanceEngine:
     def __init__(
-        self, space: Space, tol: float, effort: Effort, start: Start | None = None
+        self, space: LatentSpace, tol: float, effort: Effort, start: Start | None = None
     ) -> None:
         self.space, self.tol, self.sizes, self.given = space, tol, SIZES[effort], start
 

@@ -17,7 +17,7 @@ from marglik.engines.importance.running_estimate import Tally
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.samplers.tempering import Tempering
 from marglik.engines.importance.settings import Sizes
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 from marglik.verdict import Caveat
 
 Stage = Literal[
@@ -46,7 +46,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Context:
-    space: Space
+    space: LatentSpace
     target: Target
     rng: np.random.Generator
     tol: float

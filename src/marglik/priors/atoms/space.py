@@ -10,9 +10,10 @@ from marglik.priors.atoms.entry import MOST_ATOMS, Atoms
 from marglik.priors.atoms.family import AtomFamily
 from marglik.priors.atoms.values import AtomValues
 from marglik.priors.spaces.joint import JointPrior
+from marglik.priors.spaces.space import Space
 
 
-class AtomSpace:
+class AtomSpace(Space):
     """A row is: the ordinary latents, each family's count, then slots of standard normal latents.
 
     Slot i holds atom i of every family, side by side. What lies past a family's count means
@@ -81,6 +82,9 @@ class AtomSpace:
         densities = self.ordinary.log_densities({n: values[n] for n in self.ordinary.names})
         densities |= {f.name: f.log_density(values[f.name], values) for f in self.families}
         return {name: densities[name] for name in self.names}
+
+    def log_count_priors(self) -> dict[str, Floats]:
+        return {family.name: family.log_count_prior for family in self.families}
 
     def counts(self, points: Floats) -> Ints:
         """(n, families)."""

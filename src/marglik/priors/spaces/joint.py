@@ -13,6 +13,7 @@ from marglik.priors.base import Prior, as_prior
 from marglik.priors.families.family import Family, fused
 from marglik.priors.rows import count_rows
 from marglik.priors.spaces.dependent import Dependent, Part
+from marglik.priors.spaces.space import LatentSpace
 
 # Dependent priors are tried on this many typical points when a model is made.
 PROBE_POINTS = 7
@@ -30,7 +31,7 @@ class Block:
     members: dict[str, tuple[int | slice, tuple[int, ...]]]
 
 
-class JointPrior:
+class JointPrior(LatentSpace):
     """The `Space` of a mapping from names to priors, SciPy distributions or functions.
 
     `entries` holds a Prior for each name, or the user's function where it is dependent; `columns`

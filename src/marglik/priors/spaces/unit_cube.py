@@ -9,6 +9,7 @@ from scipy import special
 from marglik.arrays import Bools, Floats, Values
 from marglik.errors import InputError, ModelError
 from marglik.priors.rows import describe_row
+from marglik.priors.spaces.space import LatentSpace
 from marglik.priors.special.tails import log_normal_density
 
 # A few floats short of 1, so that a transform's arithmetic, such as (1 + u) / 2, stays below it.
@@ -17,7 +18,7 @@ EDGE = 2.0**-50
 LAST_RESOLVED_LATENT = 7.7
 
 
-class UnitCube:
+class UnitCube(LatentSpace):
     """The `Space` of a prior transform. Without `names`, its output is one array called "x"."""
 
     def __init__(

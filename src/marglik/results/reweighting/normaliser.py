@@ -40,12 +40,10 @@ def _log_share(allowed: int, tried: int) -> float:
 
 def _count_allowed(priors: Mapping[str, PriorRecord], rule: dict[str, Any]) -> tuple[int, int]:
     model = Model({name: record.prior for name, record in priors.items()}, lambda _: 0.0, **rule)
-    space: Any = model.space
     rng, allowed, tried = np.random.default_rng(0), 0, 0
     most = MOST_DRAWS_VECTORIZED if model.vectorized else MOST_DRAWS_ONE_BY_ONE
     while tried < most and _error(allowed, tried) > TARGET_ERROR:
-        has_atoms = hasattr(space, "sample")
-        points = space.sample(BATCH, rng) if has_atoms else rng.normal(size=(BATCH, space.ndim))
+        points = model.space.sample(BATCH, rng)
         allowed, tried = allowed + int(model.allows(points).sum()), tried + BATCH
     return allowed, tried
 

@@ -24,21 +24,14 @@ ABSOLUTE_ROUNDING, RELATIVE_ROUNDING, FALL_ROUNDING, FLOAT32_ROUNDING = 1e-6, 1e
 Probe = tuple[Floats, float]
 
 
-def prior_points(space: Any, n: int, rng: np.random.Generator) -> Floats:
-    """Draws from the prior, in the form that an engine works with."""
-    if hasattr(space, "sample"):
-        return space.sample(n, rng)
-    return rng.standard_normal((n, space.ndim))
-
-
 def describe(model: "Model") -> dict[str, Any]:
     """All that can be learnt without calling the likelihood."""
-    points = prior_points(model.space, PRIOR_POINTS, np.random.default_rng(0))
+    points = model.space.sample(PRIOR_POINTS, np.random.default_rng(0))
     values = model.space.values(points)
     return {
         "values": {name: _arrays_of(batch) for name, batch in values.items()},
         # Draws would miss a change in the rare counts, such as a higher limit.
-        "counts": {f.name: f.log_count_prior for f in getattr(model.space, "families", ())},
+        "counts": model.space.log_count_priors(),
         "allowed": model.allows(points),
         "data": _data_digest(model.data),
     }

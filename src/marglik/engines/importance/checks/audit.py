@@ -18,7 +18,7 @@ from marglik.engines.importance.running_estimate import Tally
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.samplers.tempering import Tempering
 from marglik.numerics.weights import effective_size, normalised
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 from marglik.verdict import Caveat
 
 FEWEST_EFFECTIVE_DRAWS = 50
@@ -106,7 +106,7 @@ def annealing_excess(tempering: Tempering | None, log_z: float, error: float) ->
     return gap if gap > allowed else 0.0
 
 
-def check_limits(space: Space, target: Target, posterior: Cloud) -> list[Caveat]:
+def check_limits(space: LatentSpace, target: Target, posterior: Cloud) -> list[Caveat]:
     """Mass near the end of the floats is harmless only if the likelihood is flat there."""
     outward = LIMIT_MARGIN * np.sign(posterior.z)
     pressing = space.beyond_limit(posterior.z + outward)

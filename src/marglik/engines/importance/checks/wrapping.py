@@ -7,13 +7,13 @@ from marglik.engines.contract import Target
 from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.proposals.charts import bounded_chart
 from marglik.numerics.weights import normalised
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 TAIL_SHARES = np.array([0.0005, 0.001, 0.002, 0.004])  # of the posterior, beyond each probe
 NEAR_AN_END = 1.5  # a latent; the last 7% of the prior
 
 
-def across_the_ends(space: Space, target: Target, posterior: Cloud) -> Cloud:
+def across_the_ends(space: LatentSpace, target: Target, posterior: Cloud) -> Cloud:
     """The draws nearest each end of a bounded prior, mirrored to its other end.
 
     Climbers seldom start in the piece that lies there, and chains seldom jump to it.

@@ -14,7 +14,7 @@ from marglik.engines.contract import Target
 from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.proposals.charts import from_chart, to_chart
 from marglik.numerics.gaussians import squared_norm
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 DIFFERENCE_STEP = 0.1  # in standard deviations
 LINE_STEPS = np.array([0.06, 0.3, 1.0, 2.5])
@@ -29,7 +29,7 @@ class Climbers:
     """Points in one chart, each with its basis. Heights are log densities over the latents."""
 
     def __init__(
-        self, space: Space, target: Target, chart: Bools, y: Floats, bases: Floats
+        self, space: LatentSpace, target: Target, chart: Bools, y: Floats, bases: Floats
     ) -> None:
         self.space, self.target, self.chart = space, target, chart
         self.y, self.bases, self.heights = y.copy(), bases.copy(), self.height_at(y)

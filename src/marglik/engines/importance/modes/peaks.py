@@ -20,7 +20,7 @@ from marglik.engines.importance.proposals.charts import (
 from marglik.engines.importance.proposals.proposal import Piece, reach_of
 from marglik.numerics.gaussians import LOG_2PI, Gaussians
 from marglik.numerics.weights import log_sum
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 Explored = Callable[[Floats, Floats], Bools]  # of latents and their log densities
 
@@ -82,12 +82,12 @@ class Peaks:
         ceiling = cloud.log_p.max(initial=-np.inf) + 3 + self.z.shape[1] / 2
         return bool((~self.converged & (self.log_p > ceiling)).any())
 
-    def in_chart(self, space: Space, chart: Bools) -> Gaussians:
+    def in_chart(self, space: LatentSpace, chart: Bools) -> Gaussians:
         """The Laplace approximations, weighted by their masses."""
         centres, roots = tangent_in_chart(space, self.z, self.roots, chart)
         return Gaussians.of(self.log_masses, centres, invertible(roots, centres))
 
-    def piece(self, space: Space) -> Piece:
+    def piece(self, space: LatentSpace) -> Piece:
         """The same, taking uniform parameters as they are unless the peaks feel their edges."""
         widths = np.linalg.norm(self.roots, axis=2)
         interior = np.median(widths * np.maximum(1.0, np.abs(self.z)), axis=0) < 0.3
@@ -96,7 +96,7 @@ class Peaks:
         return Piece(chart, (), self.in_chart(space, chart))
 
 
-def uncovered(space: Space, peaks: Peaks, pieces: list[Piece], log_z: float) -> Bools:
+def uncovered(space: LatentSpace, peaks: Peaks, pieces: list[Piece], log_z: float) -> Bools:
     """Which peaks stand far above a proposal fitted to a posterior of mass exp(log_z)."""
     if not pieces or not len(peaks):
         return np.ones(len(peaks), bool)
@@ -123,7 +123,7 @@ class Allowance:
 
 
 def climb(
-    space: Space,
+    space: LatentSpace,
     target: Target,
     starts: Floats,
     known: Peaks,
@@ -168,7 +168,9 @@ def climb(
 class _Arrival:
     """Tells which points are on explored ground, or on a known peak where its quadratic holds."""
 
-    def __init__(self, peaks: Peaks, space: Space, chart: Bools, explored: Explored | None) -> None:
+    def __init__(
+        self, peaks: Peaks, space: LatentSpace, chart: Bools, explored: Explored | None
+    ) -> None:
         self.space, self.chart, self.explored = space, chart, explored
         self.log_p = peaks.log_p[:, None]
         self.gaussians = peaks.in_chart(space, chart) if len(peaks) else None
@@ -226,7 +228,7 @@ def _as_peaks(climbers: Climbers, rows: list[int], limit: int) -> Peaks:
     return Peaks(z, heights, invertible(roots, z), climbers.converged[rows])[usable]
 
 
-def part_way_up(space: Space, target: Target, peaks: Peaks, below: Floats) -> Peaks:
+def part_way_up(space: LatentSpace, target: Target, peaks: Peaks, below: Floats) -> Peaks:
     """The shape of the posterior most of the way from a point to the highest peak.
 
     A climber in a bottomless funnel runs out of floats, and loses the shape of the neck.
@@ -241,7 +243,9 @@ def part_way_up(space: Space, target: Target, peaks: Peaks, below: Floats) -> Pe
     return Peaks(z, climbers.heights, invertible(roots, z), np.zeros(1, bool))[usable]
 
 
-def has_pedestal(space: Space, target: Target, peaks: Peaks, rng: np.random.Generator) -> bool:
+def has_pedestal(
+    space: LatentSpace, target: Target, peaks: Peaks, rng: np.random.Generator
+) -> bool:
     """Does the mass along rays from the first peak rise again, as from a broad base under it?"""
     rays, ratio, rise = 8, 1.5, 1.0
     piece = peaks[:1].piece(space)

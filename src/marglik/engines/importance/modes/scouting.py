@@ -10,7 +10,7 @@ from marglik.engines.importance.proposals.charts import bounded_chart, from_char
 from marglik.engines.importance.proposals.proposal import Piece, reach_of
 from marglik.numerics.clustering import islands, responsibilities
 from marglik.numerics.gaussians import squared_norm
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 SWEEP_FLOATS = 300_000
 MOST_COMPARED = 1000  # points whose pairwise distances are taken
@@ -21,7 +21,7 @@ VALLEY_PROBES = np.array([0.15, 0.5])
 
 
 def scout(
-    space: Space,
+    space: LatentSpace,
     target: Target,
     peaks: Peaks,
     seen: Cloud,
@@ -56,7 +56,7 @@ def scout(
     return climb(space, target, candidates.z, peaks, allowance, explored)
 
 
-def tops(cloud: Cloud, piece: Piece, space: Space) -> Floats:
+def tops(cloud: Cloud, piece: Piece, space: LatentSpace) -> Floats:
     """The best point of each island of the mixture, and of its best few components; best first."""
     cloud = cloud[np.argsort(-cloud.log_p)]
     labels, island_of = homes(space, piece, cloud)
@@ -64,14 +64,14 @@ def tops(cloud: Cloud, piece: Piece, space: Space) -> Floats:
     return cloud.z[np.union1d(firsts[0][:MOST_TOPS], firsts[1])]
 
 
-def homes(space: Space, piece: Piece, cloud: Cloud) -> tuple[Ints, Ints]:
+def homes(space: LatentSpace, piece: Piece, cloud: Cloud) -> tuple[Ints, Ints]:
     """Each point's component, and each component's island."""
     terms = np.maximum(piece.log_terms(space, cloud.z), -1e300)
     return terms.argmax(axis=0), islands(responsibilities(terms), np.ones(len(cloud)))
 
 
 def sweep(
-    space: Space,
+    space: LatentSpace,
     target: Target,
     peaks: Peaks,
     walkers: Cloud,
@@ -159,7 +159,7 @@ def _isolated(cloud: Cloud, rng: np.random.Generator) -> Ints:
     return rows[np.argsort(-distances.min(axis=1))]
 
 
-def _predicted(space: Space, peaks: Peaks, z: Floats) -> Floats:
+def _predicted(space: LatentSpace, peaks: Peaks, z: Floats) -> Floats:
     """(peaks, n): the log likelihood that each peak's quadratic predicts."""
     chart = bounded_chart(space)
     gaussians = peaks.in_chart(space, chart)
@@ -173,7 +173,7 @@ def _predicted(space: Space, peaks: Peaks, z: Floats) -> Floats:
     return peaks.log_p[:, None] + 0.5 * (np.array(prior) - gaussians.squared_distances(y))
 
 
-def _unexplained(space: Space, peaks: Peaks, cloud: Cloud) -> list[Ints]:
+def _unexplained(space: LatentSpace, peaks: Peaks, cloud: Cloud) -> list[Ints]:
     """Two rankings of the rows whose likelihood exceeds what the peaks predict.
 
     One is by the excess, compared among points of like prediction since far out the quadratics
@@ -194,7 +194,7 @@ def _unexplained(space: Space, peaks: Peaks, cloud: Cloud) -> list[Ints]:
     return [np.argsort(-scores), high[np.argsort(-cloud.log_p[high])]]
 
 
-def _across_valley(space: Space, target: Target, peaks: Peaks, cloud: Cloud) -> np.ndarray:
+def _across_valley(space: LatentSpace, target: Target, peaks: Peaks, cloud: Cloud) -> np.ndarray:
     """Does the density dip on the way from each point to its nearest peak? (Ursem 1999)"""
     chart = bounded_chart(space)
     gaussians, y = peaks.in_chart(space, chart), to_chart(space, cloud.z, chart)[0]

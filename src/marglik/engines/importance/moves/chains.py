@@ -8,7 +8,7 @@ from marglik.engines.importance.cloud import Cloud, log_prior
 from marglik.engines.importance.moves.funnel import Funnel
 from marglik.engines.importance.proposals.proposal import Proposal
 from marglik.numerics.weights import log_sum
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 BEST_ACCEPTANCE = 0.3
 LARGEST_STEP = 0.95
@@ -27,7 +27,7 @@ class Chains:
 
     def __init__(
         self,
-        space: Space,
+        space: LatentSpace,
         proposal: Proposal,
         target: Target,
         start: Cloud,

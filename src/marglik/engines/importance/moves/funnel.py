@@ -14,7 +14,7 @@ from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.proposals.charts import from_chart, to_chart
 from marglik.numerics.clustering import covariance_root, moments
 from marglik.numerics.gaussians import squared_norm
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 THIN = 0.15  # the peak's width as a share of the sample's
 MOST_APEXES = 16
@@ -30,7 +30,7 @@ class Funnel:
     drift: Floats  # how the other directions change with the log distance, as a log scale does
 
     @classmethod
-    def fit(cls, space: Space, peaks: Peaks, cloud: Cloud) -> "Funnel | None":
+    def fit(cls, space: LatentSpace, peaks: Peaks, cloud: Cloud) -> "Funnel | None":
         """None unless a high peak is much narrower than the sample in some direction."""
         if not len(peaks) or len(cloud) < space.ndim + 10:
             return None
@@ -61,7 +61,9 @@ class Funnel:
         slope = (weights * log_distance) @ (y - mean) / (weights @ log_distance**2 + 1e-300)
         return cls(chart, apex, projector, thin.shape[1], slope - projector @ slope)
 
-    def propose(self, space: Space, z: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    def propose(
+        self, space: LatentSpace, z: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
         """New latents, and the log Jacobian of the map that took each row there."""
         y, log_jacobian = to_chart(space, z, self.chart)
         log_stretch = rng.normal(size=len(z)) * np.exp(rng.uniform(*LOG_STEP_RANGE, len(z)))

@@ -12,7 +12,7 @@ from marglik.arrays import Floats
 from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.proposals.proposal import Part, Piece, Proposal
 from marglik.numerics.gaussians import Gaussians
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 HEAVIEST = 6.0  # log of a weight over the median
 FITTED_SHARE = 0.5  # keeps the weights of the fit, whatever these points say
@@ -21,7 +21,7 @@ SMALLEST_COMPONENT = 1e-3
 ITERATIONS = 15
 
 
-def balanced(space: Space, fitted: Proposal, spares: list[Piece], cloud: Cloud) -> Proposal:
+def balanced(space: LatentSpace, fitted: Proposal, spares: list[Piece], cloud: Cloud) -> Proposal:
     """Add those components of the spare pieces that lower the variance of the weights."""
     pieces = [*fitted.pieces, *spares]
     every = Proposal(tuple(pieces), fitted.reach)

@@ -6,14 +6,14 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats
 from marglik.numerics.clustering import moments
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 RESOLVED_SPREAD = 1e-11  # relative; below it, a natural value is mostly rounding
 WORTHWHILE_GAIN = 0.01  # nats a point
 PROBE_STEP = 1e-4
 
 
-def to_chart(space: Space, z: Floats, chart: Bools) -> tuple[Floats, Floats]:
+def to_chart(space: LatentSpace, z: Floats, chart: Bools) -> tuple[Floats, Floats]:
     """Chart points, and the log Jacobian that turns their density into one over latents."""
     if not chart.any():
         return z, np.zeros(len(z))
@@ -21,7 +21,9 @@ def to_chart(space: Space, z: Floats, chart: Bools) -> tuple[Floats, Floats]:
     return points, log_diagonal.sum(axis=1)
 
 
-def to_charts(space: Space, z: Floats, charts: list[Bools]) -> Iterator[tuple[Floats, Floats]]:
+def to_charts(
+    space: LatentSpace, z: Floats, charts: list[Bools]
+) -> Iterator[tuple[Floats, Floats]]:
     """`to_chart` for each of several, with every coordinate converted only once."""
     union = np.any(charts, axis=0)
     points, log_diagonal = space.to_chart(z, union) if union.any() else (z, z)
@@ -32,11 +34,11 @@ def to_charts(space: Space, z: Floats, charts: list[Bools]) -> Iterator[tuple[Fl
             yield np.where(chart, points, z), log_diagonal[:, chart].sum(axis=1)
 
 
-def from_chart(space: Space, points: Floats, chart: Bools) -> Floats:
+def from_chart(space: LatentSpace, points: Floats, chart: Bools) -> Floats:
     return space.from_chart(points, chart)[0] if chart.any() else points
 
 
-def bounded_chart(space: Space) -> Bools:
+def bounded_chart(space: LatentSpace) -> Bools:
     """The coordinates whose natural form has two ends, as under a uniform prior."""
     probes = np.outer([-7.0, -1.0, 1.0, 7.0], np.ones(space.ndim))
     low, lower, upper, high = to_chart(space, probes, space.has_natural)[0]
@@ -44,7 +46,9 @@ def bounded_chart(space: Space) -> Bools:
         return space.has_natural & (np.abs(high - low) < 4 * np.abs(upper - lower))
 
 
-def tangent_in_chart(space: Space, z: Floats, roots: Floats, chart: Bools) -> tuple[Floats, Floats]:
+def tangent_in_chart(
+    space: LatentSpace, z: Floats, roots: Floats, chart: Bools
+) -> tuple[Floats, Floats]:
     """Carry the centres and covariance roots of small latent Gaussians into a chart."""
     if not chart.any():
         return z, roots
@@ -53,7 +57,7 @@ def tangent_in_chart(space: Space, z: Floats, roots: Floats, chart: Bools) -> tu
 
 
 def tangent_in_latent(
-    space: Space, y: Floats, roots: Floats, chart: Bools
+    space: LatentSpace, y: Floats, roots: Floats, chart: Bools
 ) -> tuple[Floats, Floats]:
     if not chart.any():
         return y, roots
@@ -70,7 +74,7 @@ def _slopes(ends: list[Floats], roots: Floats) -> Floats:
     return (ends[0] - ends[1]).reshape(roots.shape).swapaxes(1, 2) / (2 * PROBE_STEP)
 
 
-def choose_chart(space: Space, z: Floats, shares: Floats, current: Bools) -> Bools:
+def choose_chart(space: LatentSpace, z: Floats, shares: Floats, current: Bools) -> Bools:
     """The chart in which Gaussians, one for each row of `shares`, fit the points best."""
     ndim = space.ndim
     totals = shares.sum(axis=1)

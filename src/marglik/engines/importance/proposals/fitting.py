@@ -14,7 +14,7 @@ from marglik.engines.importance.proposals.warps import LogOdds, Margins
 from marglik.numerics.clustering import from_shares, grow, islands, responsibilities
 from marglik.numerics.gaussians import Gaussians, squared_norm
 from marglik.numerics.weights import log_sum
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 HELD_OUT_SHARE = 0.15
 SMALLEST_SHARE = 0.08  # the worse of two fits still guards the tails of the better
@@ -26,7 +26,7 @@ NECK_LATENT = -0.5  # a scale that stays above it is far from zero
 NECK_ALLOWANCE = 0.1  # nats a point
 
 
-def fit_plain(space: Space, cloud: Cloud, seeds: list[Piece], overlapping: bool) -> Piece:
+def fit_plain(space: LatentSpace, cloud: Cloud, seeds: list[Piece], overlapping: bool) -> Piece:
     """A Gaussian mixture in the best chart, started from the components of `seeds`."""
     counts = np.exp(cloud.log_w)
     terms = np.vstack([piece.log_terms(space, cloud.z) for piece in seeds])
@@ -38,7 +38,7 @@ def fit_plain(space: Space, cloud: Cloud, seeds: list[Piece], overlapping: bool)
 
 
 def fit_pieces(
-    space: Space,
+    space: LatentSpace,
     cloud: Cloud,
     seeds: list[Piece],
     ambitious: bool,
@@ -88,7 +88,7 @@ def _stacking_share(advantage: Floats, counts: Floats) -> float:
 
 
 def _fit_warped(
-    space: Space, cloud: Cloud, chart: Bools, recipes: list[Recipe], ambitious: bool
+    space: LatentSpace, cloud: Cloud, chart: Bools, recipes: list[Recipe], ambitious: bool
 ) -> tuple[Recipe, list[Piece]]:
     """The winning recipe, its piece and, if the sample seems to fall short, a second."""
     counts = np.exp(cloud.log_w)
@@ -115,7 +115,9 @@ def _triangular_depth(piece: Piece) -> int:
     return 0
 
 
-def _with_straight_necks(space: Space, cloud: Cloud, piece: Piece, recipe: Recipe) -> Piece | None:
+def _with_straight_necks(
+    space: LatentSpace, cloud: Cloud, piece: Piece, recipe: Recipe
+) -> Piece | None:
     """Refit with any funnel's scale parameters as logs, unless that is clearly worse."""
     triangular = next((warp for warp in piece.warps if isinstance(warp, Triangular)), None)
     if triangular is None or is_rotated(recipe):
@@ -135,7 +137,7 @@ def _with_straight_necks(space: Space, cloud: Cloud, piece: Piece, recipe: Recip
     return necked if gain > -NECK_ALLOWANCE * counts.sum() else None
 
 
-def _extrapolated(space: Space, cloud: Cloud, piece: Piece) -> list[Piece]:
+def _extrapolated(space: LatentSpace, cloud: Cloud, piece: Piece) -> list[Piece]:
     """Regress the log density on each warped coordinate and its square.
 
     A sample that has yet to spread, as down a funnel, still shows which way the density leans.
@@ -158,5 +160,5 @@ def _extrapolated(space: Space, cloud: Cloud, piece: Piece) -> list[Piece]:
     return [Piece(piece.chart, piece.warps, gaussian)]
 
 
-def _mixture_rows(space: Space) -> int:
+def _mixture_rows(space: LatentSpace) -> int:
     return MIXTURE_ROWS + 100 * space.ndim

@@ -7,7 +7,7 @@ import numpy as np
 from marglik.arrays import Bools, Floats, Ints
 from marglik.engines.importance.proposals.network import Network
 from marglik.engines.importance.proposals.proposal import Piece, Proposal, shifted
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 WIDTHS = (1.0, 1.3)  # of the kernels; the second component guards the tails of the first
 SHARES = (0.9, 0.1)
@@ -38,13 +38,15 @@ class NetworkPiece:
         terms = self.network.log_densities(x, WIDTHS) + log_jacobian + self.log_weights[:, None]
         return np.where(np.isfinite(terms), terms, -np.inf)
 
-    def draw(self, space: Space, noise: Floats, labels: Ints, rng: np.random.Generator) -> Floats:
+    def draw(
+        self, space: LatentSpace, noise: Floats, labels: Ints, rng: np.random.Generator
+    ) -> Floats:
         noise = rng.standard_normal(noise.shape) * np.take(WIDTHS, labels)[:, None]
         return self.frame.from_base(space, self.network.colour(noise, rng)[0])
 
     def perturb(
         self,
-        space: Space,
+        space: LatentSpace,
         z: Floats,
         labels: Ints,
         steps: Floats,

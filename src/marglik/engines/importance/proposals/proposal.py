@@ -12,7 +12,7 @@ from marglik.engines.importance.proposals.triangular import Triangular
 from marglik.engines.importance.proposals.warps import Affine, LogOdds, Margins, Radial
 from marglik.numerics.gaussians import Gaussians, draw_scales, draw_scales_given, squared_norm
 from marglik.numerics.weights import log_sum, resample
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 Warp = Affine | LogOdds | Triangular | Margins | Radial
 
@@ -40,12 +40,14 @@ class Part(Protocol):
 
     def log_terms_in_chart(self, points: Floats, log_jacobian: Floats) -> Floats: ...
 
-    def draw(self, space: Space, noise: Floats, labels: Ints, rng: np.random.Generator) -> Floats:
+    def draw(
+        self, space: LatentSpace, noise: Floats, labels: Ints, rng: np.random.Generator
+    ) -> Floats:
         """`noise` holds draws from a whitened Gaussian component."""
 
     def perturb(
         self,
-        space: Space,
+        space: LatentSpace,
         z: Floats,
         labels: Ints,
         steps: Floats,
@@ -83,7 +85,7 @@ class Piece:
     def normalised(self) -> "Piece":
         return self.scaled(-log_sum(self.log_weights))
 
-    def to_base(self, space: Space, z: Floats) -> tuple[Floats, Floats]:
+    def to_base(self, space: LatentSpace, z: Floats) -> tuple[Floats, Floats]:
         return self.warped(*to_chart(space, z, self.chart))
 
     def warped(self, x: Floats, log_jacobian: Floats) -> tuple[Floats, Floats]:
@@ -92,12 +94,12 @@ class Piece:
             log_jacobian = log_jacobian + change
         return x, log_jacobian
 
-    def from_base(self, space: Space, x: Floats) -> Floats:
+    def from_base(self, space: LatentSpace, x: Floats) -> Floats:
         for warp in reversed(self.warps):
             x = warp.inverse(x)
         return from_chart(space, x, self.chart)
 
-    def log_terms(self, space: Space, z: Floats) -> Floats:
+    def log_terms(self, space: LatentSpace, z: Floats) -> Floats:
         return self.log_terms_in_chart(*to_chart(space, z, self.chart))
 
     def log_terms_in_chart(self, points: Floats, log_jacobian: Floats) -> Floats:
@@ -105,12 +107,14 @@ class Piece:
         terms = self.gaussians.log_terms(x) + log_jacobian
         return np.where(np.isfinite(terms), terms, -np.inf)
 
-    def draw(self, space: Space, noise: Floats, labels: Ints, rng: np.random.Generator) -> Floats:
+    def draw(
+        self, space: LatentSpace, noise: Floats, labels: Ints, rng: np.random.Generator
+    ) -> Floats:
         return self.from_base(space, self.gaussians.colour(noise, labels))
 
     def perturb(
         self,
-        space: Space,
+        space: LatentSpace,
         z: Floats,
         labels: Ints,
         steps: Floats,
@@ -142,18 +146,18 @@ class Proposal:
     def mixtures(self) -> list[Piece]:
         return [piece for piece in self.pieces if isinstance(piece, Piece)]
 
-    def log_terms(self, space: Space, z: Floats) -> Floats:
+    def log_terms(self, space: LatentSpace, z: Floats) -> Floats:
         """(components, n): the weighted log density of every component of every piece."""
         charted = to_charts(space, z, [piece.chart for piece in self.pieces])
         pairs = zip(self.pieces, charted, strict=True)
         return np.vstack([piece.log_terms_in_chart(*points) for piece, points in pairs])
 
-    def log_density(self, space: Space, z: Floats) -> Floats:
+    def log_density(self, space: LatentSpace, z: Floats) -> Floats:
         rows = max(256, CHUNK_FLOATS // (len(self.log_weights) + space.ndim))
         chunks = (z[start : start + rows] for start in range(0, max(len(z), 1), rows))
         return np.concatenate([log_sum(self.log_terms(space, chunk), axis=0) for chunk in chunks])
 
-    def draw(self, space: Space, size: int, rng: np.random.Generator) -> Floats:
+    def draw(self, space: LatentSpace, size: int, rng: np.random.Generator) -> Floats:
         labels = rng.permutation(resample(self.log_weights, size, rng))
         z = rng.standard_normal((size, space.ndim)) * draw_scales(size, rng)[:, None]
         for piece, rows, own in self._groups(labels):
@@ -162,7 +166,7 @@ class Proposal:
 
     def perturb(
         self,
-        space: Space,
+        space: LatentSpace,
         z: Floats,
         labels: Ints,
         steps: Floats,

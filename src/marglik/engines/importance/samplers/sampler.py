@@ -13,7 +13,7 @@ from marglik.engines.contract import Target
 from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.moves.chains import Chains, adapted
 from marglik.engines.importance.proposals.proposal import Proposal
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,13 @@ class Sampler:
         """Likelihood calls for each draw."""
         return 1 + len(self.steps)
 
-    def draw(self, space: Space, target: Target, size: int, rng: np.random.Generator) -> Cloud:
+    def draw(
+        self, space: LatentSpace, target: Target, size: int, rng: np.random.Generator
+    ) -> Cloud:
         return self._forward(space, target, size, rng, None)
 
     def tuned(
-        self, space: Space, target: Target, size: int, moves: int, rng: np.random.Generator
+        self, space: LatentSpace, target: Target, size: int, moves: int, rng: np.random.Generator
     ) -> tuple["Sampler", Cloud]:
         """A sampler of `moves` steps sized to suit this posterior, and the draws that did so."""
         steps = np.full(moves, 0.7)
@@ -38,7 +40,7 @@ class Sampler:
         return sampler, sampler._forward(space, target, size, rng, steps)
 
     def log_weights_at(
-        self, space: Space, target: Target, posterior: Cloud, rng: np.random.Generator
+        self, space: LatentSpace, target: Target, posterior: Cloud, rng: np.random.Generator
     ) -> Floats:
         """The weights of draws that ended at these points, found by annealing backward."""
         chains, powers = Chains(space, self.proposal, target, posterior, rng), self._powers()
@@ -54,7 +56,12 @@ class Sampler:
         return np.sin(np.linspace(0, np.pi / 2, self.cost + 1)) ** 2
 
     def _forward(
-        self, space: Space, target: Target, size: int, rng: np.random.Generator, tune: Floats | None
+        self,
+        space: LatentSpace,
+        target: Target,
+        size: int,
+        rng: np.random.Generator,
+        tune: Floats | None,
     ) -> Cloud:
         draws = Cloud.evaluate(self.proposal.draw(space, size, rng), target)
         alive = np.isfinite(draws.log_l)

@@ -14,7 +14,7 @@ from marglik.engines.importance.proposals.fitting import fit_plain
 from marglik.engines.importance.proposals.proposal import Piece, Proposal, reach_of
 from marglik.numerics.gaussians import Gaussians
 from marglik.numerics.weights import effective_size, log_mean, next_beta
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 KEPT_SHARE = 0.45  # of the effective sample size, at each step
 MEMORY = 0.35  # how much of their starting points the particles may keep after a step's moves
@@ -56,7 +56,7 @@ def begin(allowed: Cloud, log_allowed_share: float) -> Tempering:
 
 def advance(
     state: Tempering,
-    space: Space,
+    space: LatentSpace,
     target: Target,
     peaks: Peaks,
     size: int,

@@ -27,7 +27,7 @@ from marglik.engines.importance.stages.exploration import (
     is_alone,
 )
 from marglik.engines.importance.state import Context, State
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 MOST_SIGHTINGS = 3000
 NEGLIGIBLE_MASS = 2e-3
@@ -146,7 +146,7 @@ def _search_once(
     return found, seen
 
 
-def _count_modes(space: Space, state: State, peaks: Peaks) -> int:
+def _count_modes(space: LatentSpace, state: State, peaks: Peaks) -> int:
     """At least this many modes matter, by the peaks or by the particles' islands."""
     count = len(peaks.main(peaks.log_z))
     if not len(state.walkers):
@@ -164,7 +164,7 @@ def _typical_floor(state: State) -> float:
     return float(state.peaks.log_p.max(initial=-np.inf)) - ndim / 2 - 1.5 * ndim**0.5 - 2
 
 
-def _are_uneven(space: Space, peaks: Peaks) -> bool:
+def _are_uneven(space: LatentSpace, peaks: Peaks) -> bool:
     """Do the modes that matter differ much in width? Then a still narrower one may lie unseen."""
     modes = peaks.main(peaks.log_z)
     if len(modes) < 2:
@@ -174,7 +174,7 @@ def _are_uneven(space: Space, peaks: Peaks) -> bool:
     )
 
 
-def _explored(space: Space, state: State) -> Explored | None:
+def _explored(space: LatentSpace, state: State) -> Explored | None:
     """A test for points in the bulk of the particles, from where climbing would teach nothing."""
     if not len(state.walkers) or space.ndim <= CHEAP_CLIMB_DIMENSIONS:
         return None

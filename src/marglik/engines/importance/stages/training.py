@@ -19,7 +19,7 @@ from marglik.engines.importance.state import Context, State
 from marglik.numerics.clustering import covariance_root, moments
 from marglik.numerics.gaussians import Gaussians
 from marglik.numerics.weights import log_sum
-from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.space import LatentSpace
 
 STEPS, STEPS_PER_DIMENSION = 250, 18  # of descent, in each round
 MOST_EXAMPLES = 60_000
@@ -94,7 +94,7 @@ def _neglected(run: Context, state: State, known: Cloud, log_z: float) -> Cloud:
     return looks.distinct()
 
 
-def _frame(space: Space, cloud: Cloud) -> Piece:
+def _frame(space: LatentSpace, cloud: Cloud) -> Piece:
     """Whiten each coordinate given those before it, in the order that the network takes them."""
     counts = np.exp(cloud.log_w)
     chart = choose_chart(space, cloud.z, counts[None], bounded_chart(space))

@@ -6,11 +6,16 @@ import numpy as np
 import pandas as pd
 
 from marglik.arrays import Floats
-from marglik.cli.counting import other_numeric_columns
 from marglik.errors import InputError
-from marglik.tables import Times, time_column
 from marglik.tables.cells import listed
-from marglik.tables.columns import complete_rows, find_column, holds_dates, numbers_of
+from marglik.tables.columns import (
+    complete_rows,
+    find_column,
+    holds_dates,
+    numbers_of,
+    other_numeric_columns,
+)
+from marglik.tables.times import Times, time_column
 
 # A column that runs one way is a clock if it moves on this share of its rows, or this many times.
 MOVING_SHARE = 0.5
