@@ -13,12 +13,12 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from tests.atoms import problems
 
 import marglik as ml
 from marglik.engines.atoms.compiled.mover import linear_mover
 from marglik.engines.atoms.moves.guide import Guide
 from marglik.engines.atoms.moves.walk import Walk
+from tests.engines.atoms import problems
 
 GALAXY_COUNTS = {3: 0.061, 4: 0.128, 5: 0.182, 6: 0.199, 7: 0.160, 8: 0.109}
 

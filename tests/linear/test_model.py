@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import logsumexp, voigt_profile
-from tests.atoms import problems
 
 import marglik as ml
 from marglik.engines.atoms.compiled.attribute_table import tabulate
@@ -13,6 +12,7 @@ from marglik.engines.atoms.compiled.mover import linear_mover
 from marglik.priors.atoms.flux import KINDS, Flux
 from marglik.priors.atoms.values import AtomValues
 from marglik.results.reweighting.widths import widths_of
+from tests.engines.atoms import problems
 from tests.engines.atoms.problems import assert_close, gaussian_lines
 
 X = np.arange(40.0)

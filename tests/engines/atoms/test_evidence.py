@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import logsumexp
-from tests.atoms import problems
 
 import marglik as ml
 from marglik.engines.atoms.stages import batch, pilot
 from marglik.errors import NothingAllowedError
+from tests.engines.atoms import problems
 from tests.engines.atoms.problems import assert_close
 
 

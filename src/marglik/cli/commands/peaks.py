@@ -119,6 +119,7 @@ def _channels(
 
     from marglik.tables import numeric_columns
     from marglik.tables.cells import listed
+    from marglik.tables.columns import other_numeric_columns
 
     spare = other_numeric_columns(frame, x, y, errors)
     if not (x or y):

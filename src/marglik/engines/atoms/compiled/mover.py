@@ -69,14 +69,10 @@ def _sweep_task(
 def linear_mover(model: LinearModel) -> LinearMover | None:
     """None if the compiled moves cannot serve this model, which the general ones then must."""
     linear, family = model.linear, model.space.families[0]
-    priors = [family.priors[name] for name in linear.attributes]
+    entries = [family.priors[name] for name in linear.attributes]
+    priors = [each for each in entries if isinstance(each, Prior) and each.n_latent == 1]
     has_gaps = np.isinf(family.log_count_prior[family.min_count :]).any()
-    if (
-        has_gaps
-        or model.constraint
-        or family.max_count == 0
-        or not all(isinstance(p, Prior) and p.n_latent == 1 for p in priors)
-    ):
+    if has_gaps or model.constraint or family.max_count == 0 or len(priors) < len(entries):
         return None
     if linear.poisson:  # With no background, rounding would decide whether a count is possible.
         typical = model.space.values(model.space.sample(8, np.random.default_rng(0)))
