@@ -65,7 +65,7 @@ def evidence_from_draws(
         model,
         settings,
         lambda _, tol, effort: ImportanceEngine(space, tol, effort, start),
-        digest(np.concatenate([each.ravel() for each in values.values()])),
+        draws=digest(np.concatenate([each.ravel() for each in values.values()])),
     )
     codes = {caveat.code for caveat in result.warnings}
     result = result.with_caveats(*(each for each in caveats if each.code not in codes))

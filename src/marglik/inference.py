@@ -12,7 +12,7 @@ from typing import Any
 
 from marglik.arrays import Seed
 from marglik.engines.choose import choose_engine
-from marglik.engines.contract import Effort
+from marglik.engines.contract import Effort, Leads
 from marglik.errors import CheckpointError, InputError, MarglikError, ModelError
 from marglik.model import Model
 from marglik.priors.spaces.space import LatentSpace
@@ -148,9 +148,10 @@ def run_model(
     model: Model,
     options: Options,
     make_engine: EngineFactory = choose_engine,
+    leads: Leads | None = None,
     draws: str | None = None,
 ) -> Result:
-    """All that `evidence` does but warn, with the caller's engine and a digest of its `draws`."""
+    """All that `evidence` does but warn, with any engine, leads, and a digest of given `draws`."""
     if not isinstance(model, Model):
         hint = " To run several, use compare." if isinstance(model, Mapping | list | tuple) else ""
         raise InputError(f"Expected a marglik.Model, not a {type(model).__name__}.{hint}")
@@ -164,9 +165,11 @@ def run_model(
         open_checkpoint(options.checkpoint) as checkpoint,
     ):
         saved = None if checkpoint is None else checkpoint.load()
-        record = saved or Record(seed, entropy, options.effort, options.tol, draws=draws)
+        record = saved or Record(
+            seed, entropy, options.effort, options.tol, leads=leads or Leads(), draws=draws
+        )
         if checkpoint is not None and record.draws != draws:
-            began = "from given draws, with no search" if draws is None else "without these draws"
+            began = "from given draws" if draws is None else "without these draws"
             raise checkpoint.refusal(f"that run began {began}")
         caveats = [OTHER_SEED] if options.rng is not None and record.entropy != entropy else []
         mass = prior_mass(model, options, record.entropy, choose_engine)

@@ -49,24 +49,20 @@ def test_a_tree_survives_json_with_its_types_and_bits():
         "nested": [Status("stage", 1.5), Estimate(0, 1, shared, shared, shared, (Caveat(*"abc"),))],
     }
     arrays = {}
-    again = trees.rebuild(json.loads(json.dumps(trees.flatten(tree, arrays))), arrays)
+    records = {"status": Status, "estimate": Estimate, "caveat": Caveat}
+    stored = json.loads(json.dumps(trees.flatten(tree, arrays, records)))
+    again = trees.rebuild(stored, arrays, records)
     assert len(arrays) == 1
     assert repr(again) == repr(tree)
     assert trees.digest(again) == trees.digest(tree) != trees.digest(tree | {1: ()})
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        "pathlib:Path",
-        "marglik.model:Model",
-        "marglik.runtime.parallel.workers:Path",
-        "marglik.gone:State",
-    ],
+    ("name", "fields"), [("pathlib:Path", {}), ("status", {}), ("status", {"stage": "", "gone": 1})]
 )
-def test_only_records_of_marglik_are_rebuilt(name):
-    with pytest.raises(trees.UnknownClass):
-        trees.rebuild({"class": name, "fields": {}}, {})
+def test_only_listed_records_with_their_own_fields_are_rebuilt(name, fields):
+    with pytest.raises(trees.UnknownRecord):
+        trees.rebuild({"record": name, "fields": fields}, {}, {"status": Status})
 
 
 def test_a_line_of_progress():

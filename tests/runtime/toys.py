@@ -7,11 +7,12 @@ import sys
 import textwrap
 import time
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 
 import marglik as ml
-from marglik.engines.contract import Estimate, Status
+from marglik.engines.contract import Estimate, Leads, Status
 from marglik.inference import run_model
 from marglik.runtime.options import Options
 
@@ -47,7 +48,12 @@ class PriorSampler:
     def __init__(self, model, tol, effort):
         self.ndim = model.space.ndim
 
-    def start(self):
+    records = MappingProxyType({})
+
+    def leads(self, state):
+        return Leads()
+
+    def start(self, leads):
         return np.empty((0, self.ndim)), np.empty(0)
 
     def step(self, state, target, rng):
@@ -76,7 +82,7 @@ def sample_prior(model, rng=0, **keywords):
 def start_python(code, *arguments, launcher=(), **keywords):
     return subprocess.Popen(
         [*launcher, sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)],
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)])},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -54,7 +54,9 @@ class Estimate:
     """An engine's answer, with a bounded sample of weighted posterior points.
 
     `diagnostics` may hold: `path_beta`, `path_log_z` and `path_mean_log_likelihood` (the annealing
-    path), `pareto_k`, `effective_size`, and `run_log_z` (one value for each independent run).
+    path), `pareto_k`, `effective_size`, `run_log_z` (one value for each independent run), `n_peaks`
+    (the local maxima met, however minor) and `smallest_basin` (the share of the prior below which
+    a mode's basin could have been missed).
     """
 
     log_z: float
@@ -66,16 +68,41 @@ class Estimate:
     diagnostics: Mapping[str, float | Floats] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Leads:
+    """What is known of a posterior before an engine starts, in terms that any engine can use.
+
+    They come from the user, or from a checkpoint whose state this version cannot rebuild. They only
+    guide the search and the fit, so they cannot bias log Z.
+    """
+
+    guesses: tuple[Floats, ...] = ()  # each a set of points, the best of which may lead to a mode
+    draws: Floats | None = None  # a sample of the posterior, or of some of its modes
+    log_weights: Floats | None = None  # of the draws; None if they are equal
+    searched: bool = False  # whether the search for further modes may be left out
+
+
 class Engine(Protocol[State]):
     """A run as pure steps over a state.
 
-    A state is a tree of frozen dataclasses defined inside marglik, whose leaves are arrays,
+    A state is a tree of frozen dataclasses, listed in `records`, whose leaves are arrays,
     numbers, strings, None and tuples. It does not hold `tol`: a finished state, stepped by an
     engine built with a smaller one, carries on. If a step raises BudgetSpent, the state before
     it is concluded.
     """
 
-    def start(self) -> State: ...
+    @property
+    def records(self) -> Mapping[str, type]:
+        """The name under which a checkpoint keeps each class of a state, or of `map`'s outcomes.
+
+        A class may move, be renamed or gain fields with defaults. If its meaning changes, give it a
+        new name here: older runs then carry on from their leads.
+        """
+
+    def start(self, leads: Leads) -> State: ...
+
+    def leads(self, state: State) -> Leads:
+        """What any state has learnt, for a later engine to start from. Makes no calls."""
 
     def step(self, state: State, target: Target, rng: np.random.Generator) -> State: ...
 

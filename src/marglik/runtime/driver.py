@@ -100,7 +100,7 @@ class _Run:
             self._confirm_same_run()
             if record.outcome is not None and self.options.tol >= record.tol:
                 return record.outcome
-        position = record.position or self._begin()
+        position = self._resume(record.position) if record.position else self._begin()
         self.budget.n_calls = position.n_calls
         self.budget.start_pace()
         self.budget.reserved = MOST_CALLS_IN_A_CHECK
@@ -148,7 +148,13 @@ class _Run:
         if self.checkpoint is not None:
             self.record.description = fingerprint.describe(self.model)
         self.first_probes = list(self.target.recent)
-        return Position(self.engine.start(), 0, self.budget.n_calls)
+        return Position(self.engine.start(self.record.leads), 0, self.budget.n_calls)
+
+    def _resume(self, saved: Position) -> Position:
+        assert self.checkpoint is not None
+        rebuilt = self.checkpoint.rebuild(self.engine.records)
+        state, self.record.journal = rebuilt or (self.engine.start(self.record.leads), {})
+        return replace(saved, state=state)
 
     def _closing_check(self, estimate: Estimate) -> tuple[Caveat, ...]:
         """Noise and rounding matter where the posterior is, and the first points may miss it."""
@@ -186,11 +192,6 @@ class _Run:
             raise self.checkpoint.refusal(f"it belongs to another model: {change}")
         if record.effort != self.options.effort:
             raise self.checkpoint.refusal(f"that run was made with effort={record.effort!r}")
-        if record.position is None and (record.outcome is None or self.options.tol < record.tol):
-            raise self.checkpoint.refusal(
-                f"marglik {record.written_by} wrote it, and this version's engine cannot carry "
-                f"that run on (pip install marglik=={record.written_by} to do so)"
-            )
         self.first_probes = record.probes[:2]
         self.target.recent.extend(record.probes[2:])
 
@@ -199,8 +200,10 @@ class _Run:
         if self.checkpoint is None or not self.may_save:
             return False
         self.record.probes = [*self.first_probes, *self.target.recent]
+        assert self.record.position is not None
+        self.record.leads = self.engine.leads(self.record.position.state)
         try:
-            self.checkpoint.save(self.record)
+            self.checkpoint.save(self.record, self.engine.records)
         except CheckpointError as error:
             if must:
                 self.may_save = False

@@ -11,6 +11,7 @@ from scipy import special
 
 import marglik as ml
 from benchmarks.suite import CASES, random_unequal_modes
+from marglik.engines.contract import Leads
 from marglik.engines.importance.engine import ImportanceEngine
 from marglik.engines.importance.modes import peaks
 from marglik.engines.importance.running_estimate import Tally
@@ -38,7 +39,7 @@ def frozen_run(model, proposal, state=None, retries=MOST_RETRIES, max_calls=60_0
     with np.errstate(all="ignore"):
         draws = sampler.draw(model.space, target, 1000, rng)
     pilot = Tally.empty(model.space.ndim).adding(draws, rng)
-    state = replace(state or engine.start(), stage="audit", sampler=sampler, pilot=pilot)
+    state = replace(state or engine.start(Leads()), stage="audit", sampler=sampler, pilot=pilot)
     state = replace(state, retries=retries, seeds=proposal.pieces)
     return engine.conclude(finish(engine, state, target, rng))
 
@@ -47,7 +48,7 @@ def frozen_run(model, proposal, state=None, retries=MOST_RETRIES, max_calls=60_0
 def tempered():
     """A search of TWINS that is over, with particles in both modes."""
     engine = ImportanceEngine(TWINS.space, 0.01, "normal")
-    state, target, rng = engine.start(), Target(TWINS), np.random.default_rng(0)
+    state, target, rng = engine.start(Leads()), Target(TWINS), np.random.default_rng(0)
     while state.stage != "fit":
         state = engine.step(state, target, rng)
     return state
@@ -98,10 +99,10 @@ def test_annealing_that_saw_more_mass():
         lambda x: special.logsumexp(log_normal(x[:, None], centres, 0.1).sum(2), axis=1),
     )
     engine = ImportanceEngine(model.space, 0.01, "thorough")
-    state, target, rng = engine.start(), Target(model), np.random.default_rng(0)
+    state, target, rng = engine.start(Leads()), Target(model), np.random.default_rng(0)
     while state.stage != "scout":
         state = engine.step(state, target, rng)
-    forgetful = replace(engine.start(), tempering=state.tempering)
+    forgetful = replace(engine.start(Leads()), tempering=state.tempering)
     estimate = frozen_run(model, round_proposal([1] * NDIM, 0.1), forgetful)
     assert estimate.log_z < np.log(8) + NDIM * log_normal(1, 0, np.hypot(1, 0.1)) - 1
     assert "annealing_disagrees" in codes(estimate.caveats)

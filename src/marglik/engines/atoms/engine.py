@@ -1,5 +1,6 @@
 """The engine for atoms: a pilot, then batches of independent runs until `tol` is met."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,12 +10,13 @@ from marglik.engines.atoms.estimate import estimate_from_pilot, estimate_from_ru
 from marglik.engines.atoms.finished_runs import Tally
 from marglik.engines.atoms.moves.sweep import Mover
 from marglik.engines.atoms.pooling import Answer, Figure, judge, mean_of_runs
+from marglik.engines.atoms.records import RECORDS
 from marglik.engines.atoms.stages import batch as batches
 from marglik.engines.atoms.stages import pilot as pilots
 from marglik.engines.atoms.stages.batch import Batch, Schedule
 from marglik.engines.atoms.stages.cooling import Scout, advance_scout, begin_scout
 from marglik.engines.atoms.stages.pilot import SAMPLE_SIZE_KEPT, Pace, Pilot, Plan
-from marglik.engines.contract import Effort, Estimate, Status, Target
+from marglik.engines.contract import Effort, Estimate, Leads, Status, Target
 from marglik.priors.atoms.space import AtomSpace
 
 PATIENCE = {"quick": 0.5, "normal": 1.0, "thorough": 3.0}
@@ -75,8 +77,17 @@ class AnnealingEngine:
         self.space, self.mover, self.tol, self.effort = space, mover, tol, effort
         self.anchored = np.zeros(0, dtype=int) if anchored is None else anchored
 
-    def start(self) -> State:
+    @property
+    def records(self) -> Mapping[str, type]:
+        return RECORDS | {"atoms.state": State, "atoms.findings": Findings}
+
+    def start(self, leads: Leads) -> State:
         return State()
+
+    def leads(self, state: State) -> Leads:
+        if state.plan:
+            return Leads(draws=state.plan.posterior.ensemble)
+        return Leads((state.pilot.points,) if state.pilot else ())
 
     def step(self, state: State, target: Target, rng: np.random.Generator) -> State:
         if state.plan is None:

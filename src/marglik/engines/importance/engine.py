@@ -6,9 +6,10 @@ import numpy as np
 
 from marglik.arrays import Floats
 from marglik.engines import caveats
-from marglik.engines.contract import Effort, Estimate, Status, Target
+from marglik.engines.contract import Effort, Estimate, Leads, Status, Target
 from marglik.engines.importance.answer import answer_of, with_survey
 from marglik.engines.importance.checks import audit
+from marglik.engines.importance.records import RECORDS
 from marglik.engines.importance.settings import SIZES
 from marglik.engines.importance.stages import (
     exploration,
@@ -44,7 +45,12 @@ class ImportanceEngine:
     ) -> None:
         self.space, self.tol, self.sizes, self.given = space, tol, SIZES[effort], start
 
-    def start(self) -> State:
+    records = RECORDS
+
+    def leads(self, state: State) -> Leads:
+        return Leads(tuple(state.peaks.z[:, None]))
+
+    def start(self, leads: Leads) -> State:
         return State.blank("survey" if self.given is None else "adopt", self.space.ndim)
 
     def step(self, state: State, target: Target, rng: np.random.Generator) -> State:

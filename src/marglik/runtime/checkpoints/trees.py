@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import importlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -10,16 +9,19 @@ from typing import Any
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+Records = Mapping[str, type]  # by names that stay the same wherever the classes move
+NO_RECORDS: Records = {}
 SEQUENCES = {"tuple": tuple, "list": list}
 
 
-class UnknownClass(Exception):
-    """A tree holds a class that this version lacks, or that now has other fields."""
+class UnknownRecord(Exception):
+    """A tree holds a record that this version lacks, or that now has other fields."""
 
 
-def flatten(tree: Any, arrays: Arrays) -> Any:
+def flatten(tree: Any, arrays: Arrays, records: Records = NO_RECORDS) -> Any:
     """A JSON value for `tree`. Its arrays are added to `arrays`, each one once."""
     names: dict[int, str] = {}
+    record_names = {kind: name for name, kind in records.items()}
 
     def store(array: np.ndarray) -> str:
         name = f"a{len(arrays)}"
@@ -35,33 +37,40 @@ def flatten(tree: Any, arrays: Arrays) -> Any:
             return {"scalar": node.item(), "dtype": node.dtype.str}
         if node is None or isinstance(node, str | int | float):
             return node
-        if dataclasses.is_dataclass(node) or hasattr(node, "_fields"):
-            kind = type(node)
+        if (kind := type(node)) in record_names:
             fields = {name: walk(getattr(node, name)) for name in _field_names(kind)}
-            return {"class": f"{kind.__module__}:{kind.__qualname__}", "fields": fields}
+            return {"record": record_names[kind], "fields": fields}
         if isinstance(node, Mapping):
             return {"dict": [[walk(key), walk(value)] for key, value in node.items()]}
-        if isinstance(node, tuple | list):
-            return {"tuple" if isinstance(node, tuple) else "list": [walk(each) for each in node]}
-        raise TypeError(f"A checkpoint cannot hold a {type(node).__name__}.")
+        if kind in (tuple, list):
+            return {kind.__name__: [walk(each) for each in node]}
+        raise TypeError(f"A checkpoint cannot hold a {kind.__name__}: list it in `records`.")
 
     return walk(tree)
 
 
-def rebuild(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    if not isinstance(node, dict):
-        return node
-    if "array" in node:
-        return arrays[node["array"]]
-    if "scalar" in node:
-        return np.dtype(node["dtype"]).type(node["scalar"])
-    if "class" in node:
-        kind = _own_class(node["class"], set(node["fields"]))
-        return kind(**{name: rebuild(each, arrays) for name, each in node["fields"].items()})
-    if "dict" in node:
-        return {rebuild(key, arrays): rebuild(value, arrays) for key, value in node["dict"]}
-    ((name, items),) = node.items()
-    return SEQUENCES[name](rebuild(each, arrays) for each in items)
+def rebuild(tree: Any, arrays: Mapping[str, np.ndarray], records: Records = NO_RECORDS) -> Any:
+    """The inverse of `flatten`. Only the classes in `records` are ever built from a file."""
+
+    def walk(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return node
+        if "array" in node:
+            return arrays[node["array"]]
+        if "scalar" in node:
+            return np.dtype(node["dtype"]).type(node["scalar"])
+        if "record" in node:
+            fields = {name: walk(each) for name, each in node["fields"].items()}
+            try:
+                return records[node["record"]](**fields)
+            except (KeyError, TypeError) as error:
+                raise UnknownRecord(node["record"]) from error
+        if "dict" in node:
+            return {walk(key): walk(value) for key, value in node["dict"]}
+        ((name, items),) = node.items()
+        return SEQUENCES[name](map(walk, items))
+
+    return walk(tree)
 
 
 def digest(tree: Any) -> str:
@@ -95,17 +104,3 @@ def _field_names(kind: Any) -> list[str]:
     if dataclasses.is_dataclass(kind):
         return [field.name for field in dataclasses.fields(kind) if field.init]
     return list(kind._fields)
-
-
-def _own_class(name: str, fields: set[str]) -> Any:
-    """Only a record defined inside marglik may be built from a file."""
-    module, _, qualified = name.partition(":")
-    if not module.startswith("marglik.") or "__" in module:
-        raise UnknownClass(name)
-    try:
-        kind = getattr(importlib.import_module(module), qualified)
-        if kind.__module__ == module and set(_field_names(kind)) == fields:
-            return kind
-    except (ImportError, AttributeError) as error:
-        raise UnknownClass(name) from error
-    raise UnknownClass(name)

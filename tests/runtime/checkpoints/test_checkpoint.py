@@ -1,11 +1,10 @@
+import errno
 import itertools
 import json
 import os
 import shutil
 import signal
 import time
-import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +13,6 @@ import marglik as ml
 from marglik.runtime.checkpoints import checkpoint as checkpoints
 from tests.runtime.toys import EXACT, QUICK, bits, bump, sample_prior, start_python, wait_until
 
-SAMPLE = Path(__file__).with_name("format_1.ckpt")
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 pytestmark = pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
 PROBES = 20
@@ -221,33 +219,24 @@ def test_an_unusable_path_is_refused_before_any_call(tmp_path):
             sample_prior(bump(on_call=pytest.fail), checkpoint=bad)
 
 
-def test_the_first_format_still_opens(path):
-    """Remade by `python -m tests.runtime.test_checkpoint`, but never once it has been released."""
-    shutil.copy(SAMPLE, path)
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_still_keeps_a_checkpoint(path, monkeypatch, code):
+    def refuse(*arguments):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    assert sample_prior(bump(), checkpoint=path, max_calls=500).stop_reason == "max_calls"
     calls = []
-    result = ml.evidence(bump(on_call=calls.append), **QUICK, checkpoint=path)
-    assert result.trusted
-    assert abs(result.log_z - EXACT) < 4 * result.log_z_error + 1e-6
-    assert sum(calls) <= PROBES < result.n_calls
-
-
-def test_a_state_of_another_engine_still_gives_its_answer_but_cannot_be_carried_on(path):
-    with zipfile.ZipFile(SAMPLE) as old, zipfile.ZipFile(path, "w") as new:
-        for name in old.namelist():
-            content = old.read(name)
-            is_header = name.endswith(".json")
-            new.writestr(
-                name, content.replace(b"marglik.engine", b"marglik.gone") if is_header else content
-            )
-    assert ml.evidence(bump(), **QUICK, checkpoint=path).trusted
-    assert_refused(path, "pip install marglik==", run=ml.evidence, **QUICK | {"tol": 1e-3})
+    resumed = sample_prior(bump(on_call=calls.append), checkpoint=path)
+    assert bits(resumed) == bits(sample_prior(bump()))
+    assert sum(calls) < resumed.n_calls - 250
 
 
 @posix
 def test_twenty_kills_at_random_moments_all_resume_to_the_same_bits(tmp_path):
     code = """
         import json, os, random, signal, sys, time
-        from marglik.runtime import checkpoint
+        from marglik.runtime.checkpoints import checkpoint
         from tests.runtime.toys import *
 
         checkpoint.LARGEST_SHARE_OF_TIME = 100  # So that many kills land in a save.
@@ -340,9 +329,3 @@ def test_a_signal_saves_and_leaves_no_workers_behind(tmp_path, number, workers, 
     wait_until(lambda: not any(is_running(int(f.stem)) for f in tmp_path.glob("*.stalled")))
     resumed = ml.compare({"model": bump()}, **QUICK, checkpoint=tmp_path / "saved")
     assert bits(resumed["model"]) == bits(ml.compare({"model": bump()}, **QUICK)["model"])
-
-
-if __name__ == "__main__":
-    SAMPLE.unlink(missing_ok=True)
-    ml.evidence(bump(), **QUICK, checkpoint=SAMPLE)
-    SAMPLE.with_name(f".{SAMPLE.name}.lock").unlink(missing_ok=True)

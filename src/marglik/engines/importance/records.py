@@ -1,0 +1,40 @@
+"""The lasting name of each class that a checkpoint of this engine may hold."""
+
+from marglik.engines.importance.checks.audit import Audit
+from marglik.engines.importance.cloud import Cloud
+from marglik.engines.importance.modes.peaks import Peaks
+from marglik.engines.importance.proposals.conditionals import Curve, Terms
+from marglik.engines.importance.proposals.network import Network
+from marglik.engines.importance.proposals.network_piece import NetworkPiece
+from marglik.engines.importance.proposals.proposal import Piece, Proposal
+from marglik.engines.importance.proposals.triangular import Triangular
+from marglik.engines.importance.proposals.warps import Affine, LogOdds, Margins, Radial
+from marglik.engines.importance.running_estimate import Tally
+from marglik.engines.importance.samplers.sampler import Sampler
+from marglik.engines.importance.samplers.tempering import Tempering
+from marglik.engines.importance.state import State
+from marglik.numerics.gaussians import Gaussians
+from marglik.verdict import Caveat
+
+RECORDS: dict[str, type] = {
+    "caveat": Caveat,
+    "importance.affine": Affine,
+    "importance.audit": Audit,
+    "importance.cloud": Cloud,
+    "importance.curve": Curve,
+    "importance.gaussians": Gaussians,
+    "importance.log_odds": LogOdds,
+    "importance.margins": Margins,
+    "importance.network": Network,
+    "importance.network_piece": NetworkPiece,
+    "importance.peaks": Peaks,
+    "importance.piece": Piece,
+    "importance.proposal": Proposal,
+    "importance.radial": Radial,
+    "importance.sampler": Sampler,
+    "importance.state": State,
+    "importance.tally": Tally,
+    "importance.tempering": Tempering,
+    "importance.terms": Terms,
+    "importance.triangular": Triangular,
+}

@@ -1,0 +1,60 @@
+"""Turn the header of a format 1 checkpoint into that of format 2.
+
+Format 1 named each record by the path of its class, and held no leads. This works on the stored
+JSON alone, so it stays right whatever becomes of the engines.
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from marglik.runtime.checkpoints.trees import Arrays, flatten
+
+ENGINES = {"engine": "importance", "atoms": "atoms"}
+SEARCH_STAGES = ("survey", "climb", "temper", "scout")
+
+
+def migrated(meta: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    position = dict(meta["position"]["dict"])
+    state, journal = _renamed(position.pop("state")), _renamed(meta["journal"])
+    leads = _atoms_leads if state["record"] == "atoms.state" else _importance_leads
+    return meta | {
+        "position": flatten(position, arrays),
+        "leads": flatten(leads(state["fields"], arrays), arrays),
+        "state": state,
+        "journal": journal,
+    }
+
+
+def _renamed(node: Any) -> Any:
+    if isinstance(node, list):
+        return [_renamed(each) for each in node]
+    if not isinstance(node, dict):
+        return node
+    if not isinstance(node.get("class"), str):
+        return {key: _renamed(value) for key, value in node.items()}
+    _, package, *_, name = re.split("[.:]", node["class"])
+    name = re.sub("(?<!^)(?=[A-Z])", "_", name).lower()
+    prefix = f"{ENGINES[package]}." if package in ENGINES else ""
+    return {"record": prefix + name, "fields": _renamed(node["fields"])}
+
+
+def _array(record: dict[str, Any], field: str, arrays: Arrays) -> np.ndarray:
+    return arrays[record["fields"][field]["array"]]
+
+
+def _importance_leads(state: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    leads: dict[str, Any] = {"guesses": tuple(_array(state["peaks"], "z", arrays)[:, None])}
+    clouds = [state[name]["fields"]["kept"] for name in ("measure", "pilot")] + [state["pool"]]
+    cloud = max(clouds, key=lambda each: len(_array(each, "z", arrays)))
+    if len(draws := _array(cloud, "z", arrays)):
+        leads |= {"draws": draws, "log_weights": _array(cloud, "log_w", arrays)}
+        leads["searched"] = state["stage"] not in SEARCH_STAGES
+    return leads
+
+
+def _atoms_leads(state: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    if state["plan"]:
+        return {"draws": _array(state["plan"]["fields"]["posterior"], "ensemble", arrays)}
+    return {"guesses": (_array(state["pilot"], "points", arrays),)} if state["pilot"] else {}

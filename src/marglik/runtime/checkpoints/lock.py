@@ -1,0 +1,42 @@
+"""Keep two runs off one checkpoint."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from marglik.errors import CheckpointError
+
+# How file systems without locks, common on clusters, answer a request for one.
+NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS)
+
+
+@contextmanager
+def locked(file: Path, shown: str) -> Iterator[None]:
+    """The system frees the lock however the process ends.
+
+    Where it has no locks the run goes on without one. Saves are atomic, so two runs can then waste
+    each other's work but not damage the file; a lock file would instead outlive a killed run.
+    """
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(file.with_name(f".{file.name}.lock"))
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise CheckpointError(
+            f"The checkpoint {shown} is in use by another run. Wait for that run to end, or give "
+            "another path."
+        ) from None
+    except NotImplementedError:  # filelock's word for ENOSYS
+        pass
+    except OSError as error:
+        if error.errno not in NO_LOCKS:
+            raise CheckpointError(
+                f"Cannot write the checkpoint {shown}: {error.strerror}."
+            ) from error
+    try:
+        yield
+    finally:
+        lock.release()
