@@ -12,7 +12,8 @@ from marglik.report.mock_plot import draw_fit
 from marglik.report.style import BLUE, FAINT, INK, LITERAL, ORANGE
 from marglik.results.result import Result
 from marglik.results.reweighting.row_priors import log_count_prior
-from marglik.results.text import comparable_data, listed
+from marglik.results.text import comparable_data
+from marglik.text.words import listed
 
 POSITION_NAMES = ("x", "position", "centre", "center", "location", "time", "mean")
 BINS = 120

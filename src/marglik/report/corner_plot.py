@@ -22,7 +22,7 @@ from marglik.report.style import BLUE, LITERAL, ORANGE, PALE_BLUE, SMALL
 from marglik.results.posterior import Posterior, element_label, quantiles
 from marglik.results.result import Result
 from marglik.results.reweighting.row_priors import log_count_prior
-from marglik.results.text import listed
+from marglik.text.words import listed
 
 MOST_PARAMETERS = 6
 BINS = 36

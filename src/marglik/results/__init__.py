@@ -1,4 +1,6 @@
-"""What a run gives back: `Result` and `Comparison`, how they are built, and what they say.
+"""What a run gives back, in three layers.
 
-`reweighting` changes a result's prior, and `files` saves and loads it.
+At the bottom are data: `record` (one run), `standings` (several) and their parts. Over them are
+functions: `text` describes a result, `reweighting` changes its prior, and `files` saves and exports
+it. On top, `Result` and `Comparison` offer those functions as methods, and `build` makes them.
 """

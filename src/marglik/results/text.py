@@ -2,27 +2,24 @@
 
 import math
 from bisect import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from marglik.numerics.weights import effective_size
 from marglik.priors.families.discrete import Categorical
 from marglik.results.posterior import element_label, is_numeric
+from marglik.results.record import ResultRecord
+from marglik.results.standings import Standings
 from marglik.text.blocks import Block, Table, printable
 from marglik.text.digits import nats, odds, percent, to_spread, with_error
+from marglik.text.words import listed, quoted
 from marglik.verdict import Caveat
-
-if TYPE_CHECKING:
-    from marglik.results.comparison import Comparison
-    from marglik.results.result import Result
 
 MOST_PARAMETERS = 30
 MOST_DATA, FIRST_DATA = 12, 4
 MOST_MODELS = 30
-MOST_LISTED = 5
 MOST_LABELS = 8
 LEAST_SHARE = 0.001
 SIMILAR_NATS = 0.1
@@ -38,28 +35,17 @@ STRENGTHS = (
 )
 
 
-def quoted(name: str) -> str:
-    return f'"{printable(name)}"'
-
-
-def listed(names: Sequence[str]) -> str:
-    words = [quoted(name) for name in names[:MOST_LISTED]]
-    if len(names) > MOST_LISTED:
-        words.append(f"{len(names) - MOST_LISTED} more")
-    return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
-
-
 def verdict(trusted: bool) -> str:
     return "trusted" if trusted else "NOT TRUSTED"
 
 
-def headline(result: "Result") -> str:
+def headline(result: ResultRecord) -> str:
     value = with_error(result.log_z, result.log_z_error)
     exact = "exact, " if result.log_z_error == 0 else ""
     return f"{printable(result.name)}: log Z = {value} ({exact}{verdict(result.trusted)})"
 
 
-def has_too_few_draws(result: "Result") -> bool:
+def has_too_few_draws(result: ResultRecord) -> bool:
     """A run cut short may leave one draw with all the weight, and so an sd of nearly 0."""
     log_weights = result.posterior.log_weights
     if result.trusted or not len(log_weights):
@@ -67,7 +53,7 @@ def has_too_few_draws(result: "Result") -> bool:
     return bool(effective_size(log_weights) < FEWEST_DRAWS_SUMMARISED)
 
 
-def explain_result(result: "Result") -> str:
+def explain_result(result: ResultRecord) -> str:
     if not math.isfinite(result.log_z):
         return f"The run for {quoted(result.name)} gave no estimate."
     if has_too_few_draws(result):
@@ -81,7 +67,18 @@ def explain_result(result: "Result") -> str:
     )
 
 
-def explain_pair(comparison: "Comparison", first: str, second: str) -> str:
+def explain_comparison(
+    comparison: Standings, first: str | None = None, second: str | None = None
+) -> str:
+    first = comparison.best if first is None else first
+    if second is None:
+        second = next((name for name in comparison.ranking if name != first), None)
+    if second is None:
+        return explain_result(comparison[first])
+    return explain_pair(comparison, first, second)
+
+
+def explain_pair(comparison: Standings, first: str, second: str) -> str:
     factor, error = comparison.log_bayes_factor(first, second)
     if not math.isfinite(factor):
         lacking = [name for name in (first, second) if not math.isfinite(comparison[name].log_z)]
@@ -125,7 +122,7 @@ def caveat_line(caveat: Caveat, about: str = "") -> str:
     return f"{'Warning' if caveat.blocks_trust else 'Note'}{about}: {caveat}"
 
 
-def result_blocks(result: "Result") -> Iterator[Block]:
+def result_blocks(result: ResultRecord) -> Iterator[Block]:
     yield headline(result)
     yield from map(caveat_line, result.warnings)
     cost = f" {result.n_calls:,} likelihood calls; stop reason: {result.stop_reason}."
@@ -136,7 +133,7 @@ def result_blocks(result: "Result") -> Iterator[Block]:
     yield from result.notes
 
 
-def prior_blocks(result: "Result") -> Iterator[Block]:
+def prior_blocks(result: ResultRecord) -> Iterator[Block]:
     rows = [(name, record.description) for name, record in result.priors.items()]
     if rows:
         yield Table(("parameter", "prior"), rows[:MOST_PARAMETERS], left=(0, 1))
@@ -146,7 +143,7 @@ def prior_blocks(result: "Result") -> Iterator[Block]:
         yield "The prior is cut by a constraint, and renormalised."
 
 
-def parameter_blocks(result: "Result") -> Iterator[Block]:
+def parameter_blocks(result: ResultRecord) -> Iterator[Block]:
     if has_too_few_draws(result):
         return
     posterior = result.posterior
@@ -173,7 +170,7 @@ def parameter_blocks(result: "Result") -> Iterator[Block]:
             yield Table((f"count of {name}", "probability"), rows, left=())
 
 
-def component_blocks(result: "Result") -> Iterator[Block]:
+def component_blocks(result: ResultRecord) -> Iterator[Block]:
     """For each family of atoms, its recurring components and their scalar attributes."""
     for name, atoms in result.posterior.values.items():
         if isinstance(atoms, np.ndarray) or not (components := result.components(name)):
@@ -192,7 +189,7 @@ def component_blocks(result: "Result") -> Iterator[Block]:
         yield Table((f"{name}: exists", *keys), rows, left=())
 
 
-def comparable_data(result: "Result") -> np.ndarray | None:
+def comparable_data(result: ResultRecord) -> np.ndarray | None:
     """The data in the shape of the mock, when they are numbers that can stand beside it."""
     if result.mock is None or result.data is None or not is_numeric(result.data):
         return None
@@ -201,7 +198,7 @@ def comparable_data(result: "Result") -> np.ndarray | None:
     return result.data.reshape(result.mock.shape).astype(float)
 
 
-def _mock_blocks(result: "Result") -> Iterator[Block]:
+def _mock_blocks(result: ResultRecord) -> Iterator[Block]:
     if result.mock is None or result.mock_sd is None or has_too_few_draws(result):
         return
     data, rows = comparable_data(result), []
@@ -219,17 +216,17 @@ def _mock_blocks(result: "Result") -> Iterator[Block]:
         yield more
 
 
-def model_probability(comparison: "Comparison", name: str) -> str:
+def model_probability(comparison: Standings, name: str) -> str:
     if not math.isfinite(comparison[name].log_z):
         return percent(math.nan)
     return "100%" if len(comparison.results) == 1 else percent(comparison.probabilities[name])
 
 
-def has_model_prior(comparison: "Comparison") -> bool:
+def has_model_prior(comparison: Standings) -> bool:
     return len(set(comparison.model_prior.values())) > 1
 
 
-def comparison_table(comparison: "Comparison", most: int | None = None) -> Table:
+def comparison_table(comparison: Standings, most: int | None = None) -> Table:
     prior = comparison.model_prior if has_model_prior(comparison) else {}
     rows = []
     for name in comparison.ranking[:most]:
@@ -252,7 +249,7 @@ def comparison_table(comparison: "Comparison", most: int | None = None) -> Table
     return Table(header, rows, spare=(("fit", "penalty"), ("log B vs best",)))
 
 
-def grouped_caveats(comparison: "Comparison") -> dict[Caveat, list[str]]:
+def grouped_caveats(comparison: Standings) -> dict[Caveat, list[str]]:
     """Each model's caveats, said once for all the models that share them; grave ones first."""
     names: dict[Caveat, list[str]] = {}
     for name in comparison.ranking:
@@ -261,11 +258,11 @@ def grouped_caveats(comparison: "Comparison") -> dict[Caveat, list[str]]:
     return dict(sorted(names.items(), key=lambda item: not item[0].blocks_trust))
 
 
-def comparison_blocks(comparison: "Comparison", most: int | None = MOST_MODELS) -> Iterator[Block]:
+def comparison_blocks(comparison: Standings, most: int | None = MOST_MODELS) -> Iterator[Block]:
     yield comparison_table(comparison, most)
     if most is not None and len(comparison.results) > most:
         yield f"... and {len(comparison.results) - most:,} less probable models."
-    yield comparison.explain()
+    yield explain_comparison(comparison)
     yield from map(caveat_line, comparison.warnings)
     for caveat, names in islice(grouped_caveats(comparison).items(), most):
         yield caveat_line(caveat, f" on {listed(names)}")

@@ -21,6 +21,11 @@ def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
     return buffer.getvalue()
 
 
+def write_csv(rows: Sequence[Mapping[str, Any]], path: PathLike | None) -> str:
+    """With a byte-order mark, without which Excel misreads UTF-8."""
+    return written(csv_text(rows), path, encoding="utf-8-sig")
+
+
 def markdown_text(blocks: Iterable[Block]) -> str:
     parts = []
     for block in blocks:

@@ -1,156 +1,20 @@
-"""Results and comparisons as files. docs/file-formats.md describes the layout."""
+"""`load`: a saved file as the `Result` or `Comparison` that it was."""
 
-import hashlib
-import json
-from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
-from marglik.priors.atoms.values import AtomValues
 from marglik.results.comparison import Comparison
-from marglik.results.files.archive import PathLike, damaged, read_archive, write_archive
-from marglik.results.posterior import Posterior
-from marglik.results.prior_record import PriorAtDraws, PriorRecord
+from marglik.results.files.archive import PathLike, damaged, read_archive
+from marglik.results.files.packing import KIND, VERSION, unpack_result
 from marglik.results.result import Result
-from marglik.results.reweighting.row_priors import prior_at_draws
-from marglik.text.plain import plain
-from marglik.verdict import Caveat
-
-KIND = "results"
-VERSION = 1
-
-PLAIN_FIELDS = ("name", "stop_reason", "n_calls", "seed", "settings", "versions")
-FLOAT_FIELDS = ("log_z", "log_z_error", "mean_log_likelihood")
-ARRAY_FIELDS = ("data", "data_x", "mock", "mock_sd", "mock_band")
-
-
-def save(item: Result | Comparison, path: PathLike) -> None:
-    arrays: dict[str, np.ndarray] = {}
-    results = item.results.values() if isinstance(item, Comparison) else [item]
-    meta = {
-        "model_prior": item.model_prior if isinstance(item, Comparison) else None,
-        "results": [_pack_result(result, arrays) for result in results],
-    }
-    write_archive(path, KIND, VERSION, meta, arrays)
 
 
 def load(path: PathLike) -> Any:
     """The Result or Comparison that `save` wrote. Loading runs no code from the file."""
     _, meta, arrays = read_archive(path, KIND, VERSION)
     try:
-        results = [_unpack_result(entry, arrays) for entry in meta["results"]]
+        results = [unpack_result(entry, arrays, Result) for entry in meta["results"]]
         if meta["model_prior"] is None:
             return results[0]
         return Comparison({result.name: result for result in results}, meta["model_prior"])
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise damaged(path, KIND, error) from error
-
-
-def _pack_result(result: Result, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    posterior = result.posterior
-    return {
-        **{name: plain(getattr(result, name)) for name in PLAIN_FIELDS},
-        **{name: _pack_float(getattr(result, name)) for name in FLOAT_FIELDS},
-        **{name: _pack(getattr(result, name), arrays) for name in ARRAY_FIELDS},
-        "warnings": [plain(asdict(caveat)) for caveat in result.warnings],
-        "notes": list(result.notes),
-        "constrained": result.constraint is not None,
-        "origin": result.origin and _pack_result(result.origin, arrays),
-        "changed": list(result.changed),
-        "priors": {name: _pack_prior(result, name, arrays) for name in result.priors},
-        "diagnostics": _pack_all(result.diagnostics, arrays),
-        "posterior": {
-            "values": _pack_all(posterior.values, arrays),
-            "log_weights": _pack(posterior.log_weights, arrays),
-            "log_likelihoods": _pack(posterior.log_likelihoods, arrays),
-            "log_priors": _pack_all(posterior.log_priors, arrays),
-            "independent": posterior.independent,
-        },
-    }
-
-
-def _unpack_result(entry: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Result:
-    stored = entry["posterior"]
-    fields: dict[str, Any] = {
-        **{name: entry[name] for name in PLAIN_FIELDS},
-        **{name: float(entry[name]) for name in FLOAT_FIELDS},
-        **{name: _unpack(entry[name], arrays) for name in ARRAY_FIELDS},
-    }
-    diagnostics = _unpack_all(entry["diagnostics"], arrays)
-    return Result(
-        warnings=tuple(Caveat(**caveat) for caveat in entry["warnings"]),
-        notes=tuple(entry["notes"]),
-        constraint=PriorRecord("a constraint") if entry["constrained"] else None,
-        origin=entry["origin"] and _unpack_result(entry["origin"], arrays),
-        changed=tuple(entry["changed"]),
-        priors={name: _unpack_prior(record, arrays) for name, record in entry["priors"].items()},
-        diagnostics={name: x.item() if x.ndim == 0 else x for name, x in diagnostics.items()},
-        posterior=Posterior(
-            _unpack_all(stored["values"], arrays),
-            _unpack(stored["log_weights"], arrays),
-            _unpack(stored["log_likelihoods"], arrays),
-            _unpack_all(stored["log_priors"], arrays),
-            stored["independent"],
-        ),
-        **fields,
-    )
-
-
-def _pack_prior(result: Result, name: str, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    record = result.priors[name]
-    packed = {"description": record.description, "spec": record.spec}
-    if result.origin is not None:  # Reweighting starts from the origin's draws, never from these.
-        return packed
-    if data := record.at_draws or prior_at_draws(name, record.source, result.posterior):
-        arguments = [_pack(each, arrays) for each in data.parameters]
-        packed["at_draws"] = {"spec": data.spec, "arguments": arguments}
-    return packed
-
-
-def _unpack_prior(entry: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> PriorRecord:
-    if data := entry.get("at_draws"):
-        data = PriorAtDraws(data["spec"], tuple(arrays[name] for name in data["arguments"]))
-    return PriorRecord(entry["description"], entry["spec"], None, data)
-
-
-def _pack_float(value: float) -> float | str:
-    return float(value) if np.isfinite(value) else str(value)
-
-
-def _pack_all(values: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    return {name: _pack(value, arrays) for name, value in values.items()}
-
-
-def _unpack_all(entries: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    return {name: _unpack(entry, arrays) for name, entry in entries.items()}
-
-
-def _pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """Put a value's arrays in `arrays`, and return the JSON that refers to them."""
-    if value is None:
-        return None
-    if isinstance(value, AtomValues):
-        return {"atoms": _pack_all(value, arrays), "active": _pack(value.active, arrays)}
-    array = np.asarray(value)
-    if array.dtype.hasobject:
-        labels: dict[str, int] = {}
-        codes = [labels.setdefault(json.dumps(plain(item)), len(labels)) for item in array.flat]
-        packed = _pack(np.array(codes, dtype=int).reshape(array.shape), arrays)
-        return {"labels": [json.loads(label) for label in labels], "codes": packed}
-    # Named by content, so the data that every model shares is stored once.
-    digest = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes())
-    name = digest.hexdigest()[:20]
-    arrays[name] = array
-    return name
-
-
-def _unpack(entry: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    if entry is None:
-        return None
-    if isinstance(entry, str):
-        return arrays[entry]
-    if "atoms" in entry:
-        return AtomValues(_unpack_all(entry["atoms"], arrays), arrays[entry["active"]])
-    return np.fromiter(entry["labels"], dtype=object)[arrays[entry["codes"]]]

@@ -1,6 +1,6 @@
 """The caveats that a change of prior can earn."""
 
-from marglik.results.text import listed
+from marglik.text.words import listed
 from marglik.verdict import Caveat
 
 CODES = (

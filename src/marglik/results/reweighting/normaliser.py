@@ -7,7 +7,7 @@ import numpy as np
 
 from marglik.model import Model
 from marglik.results.prior_record import PriorRecord
-from marglik.results.result import Result
+from marglik.results.record import ResultRecord
 from marglik.results.reweighting import doubts
 from marglik.verdict import Caveat
 
@@ -18,7 +18,7 @@ FEWEST_ALLOWED = 100
 
 
 def renormalised(
-    origin: Result, priors: Mapping[str, PriorRecord]
+    origin: ResultRecord, priors: Mapping[str, PriorRecord]
 ) -> tuple[float, float, list[Caveat]]:
     """What to add to log Z, its error, and any verdict against it."""
     if origin.constraint is None:

@@ -5,7 +5,7 @@ Z' / Z is the posterior mean of the ratio of the new prior to the old.
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,10 +17,10 @@ from marglik.priors.base import Prior
 from marglik.priors.rows import take_rows
 from marglik.results.posterior import Posterior
 from marglik.results.prior_record import PriorRecord
-from marglik.results.result import Result
+from marglik.results.record import ResultRecord
 from marglik.results.reweighting import doubts, normaliser, reach
 from marglik.results.reweighting.row_priors import RowPrior, log_density, row_priors
-from marglik.results.text import listed
+from marglik.text.words import listed
 from marglik.verdict import Caveat
 
 FEWEST_EFFECTIVE_DRAWS = 100
@@ -33,10 +33,12 @@ HARMLESS_GAIN = 4.0
 PARTICLES_PER_DRAW = 4.0
 PARTICLE_BLOCKS = 16
 
+Record = TypeVar("Record", bound=ResultRecord)
 
-def with_prior(result: Result, priors: Mapping[str, Any]) -> Result:
+
+def with_prior(result: Record, priors: Mapping[str, Any]) -> Record:
     """Always works from the original run, so that a chain of changes equals their union."""
-    origin = result.origin or result
+    origin: Record = result.origin or result
     changes = _changes(result, priors)
     if not changes:
         return result
@@ -88,14 +90,14 @@ def with_prior(result: Result, priors: Mapping[str, Any]) -> Result:
     )
 
 
-def is_supported(result: Result) -> bool:
+def is_supported(result: ResultRecord) -> bool:
     """Whether the change of prior was sound, whatever the verdict on the run behind it."""
     return not any(
         caveat.blocks_trust and caveat.code in doubts.CODES for caveat in result.warnings
     )
 
 
-def why_not(result: Result) -> str | None:
+def why_not(result: ResultRecord) -> str | None:
     """What keeps a result from being reweighted at all."""
     if not len((result.origin or result).posterior):
         return "the result holds no posterior draws"
@@ -104,7 +106,7 @@ def why_not(result: Result) -> str | None:
     return None
 
 
-def _changes(result: Result, priors: Mapping[str, Any]) -> dict[str, PriorRecord]:
+def _changes(result: ResultRecord, priors: Mapping[str, Any]) -> dict[str, PriorRecord]:
     if not isinstance(priors, Mapping):
         raise InputError("with_prior takes names and priors, as in {'x': ml.Normal(0, 1)}.")
     if reason := why_not(result):
@@ -125,7 +127,7 @@ def _changes(result: Result, priors: Mapping[str, Any]) -> dict[str, PriorRecord
     return changes
 
 
-def _old_entry(origin: Result, name: str) -> Any:
+def _old_entry(origin: ResultRecord, name: str) -> Any:
     record = origin.priors[name]
     return record.at_draws if record.prior is None else record.prior
 
@@ -155,7 +157,7 @@ def _judge_weights(
 
 
 def _judge_reach(
-    origin: Result,
+    origin: ResultRecord,
     name: str,
     entry: Any,
     pairs: Iterable[tuple[RowPrior, RowPrior]],
@@ -213,7 +215,7 @@ def _require_same_kind(before: list[RowPrior], after: list[RowPrior]) -> None:
             )
 
 
-def _error(origin: Result, log_weights: Floats, k: float) -> float:
+def _error(origin: ResultRecord, log_weights: Floats, k: float) -> float:
     """By the delta method, with the covariance between the shift and the run's own error."""
     before = origin.posterior.weights
     moved = normalised(log_weights) - before
@@ -241,7 +243,7 @@ def _reweighted(drawn: Posterior, log_weights: Floats, log_priors: dict[str, Flo
     )
 
 
-def _notes(origin: Result, changes: Mapping[str, PriorRecord]) -> Iterator[str]:
+def _notes(origin: ResultRecord, changes: Mapping[str, PriorRecord]) -> Iterator[str]:
     for name, record in changes.items():
         yield (
             f"Reweighted, with no new run: the prior of {name!r} is now {record.description}, "

@@ -8,16 +8,15 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.optimize import brentq
 
 from marglik.arrays import Floats
 from marglik.errors import InputError
-from marglik.results.comparison import Comparison
 from marglik.results.reweighting.reweight import is_supported, why_not, with_prior
 from marglik.results.reweighting.sweep import Sweep, TurningPoint
 from marglik.results.reweighting.widths import Width, widths_of
-from marglik.results.text import listed
+from marglik.results.standings import Standings
 from marglik.text.blocks import Block, as_html, as_text
+from marglik.text.words import listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,7 +63,7 @@ class Sensitivity(Sequence[Sweep]):
 
 
 def sensitivity(
-    comparison: Comparison,
+    comparison: Standings,
     parameter: str | None = None,
     model: str | None = None,
     factors: Sequence[float] | None = None,
@@ -107,7 +106,7 @@ def sensitivity(
 class _Sweeper:
     """Changes one prior in some of the models. Widths are held as log10 of the factor."""
 
-    def __init__(self, comparison: Comparison, widths: Mapping[str, Width]) -> None:
+    def __init__(self, comparison: Standings, widths: Mapping[str, Width]) -> None:
         self.comparison, self.widths = comparison, widths
         self.names = comparison.ranking
         with np.errstate(divide="ignore"):
@@ -192,6 +191,8 @@ class _Sweeper:
 
     def _turning_point(self, side: Floats) -> TurningPoint | None:
         """The nearest change of winner. Nested models tend to a tie, and noise is no change."""
+        from scipy.optimize import brentq  # Slow to import, and a plain run has no use for it.
+
         inner = 0.0
         for outer in takewhile(lambda decades: self.at(decades)[2], side):
             if self._lead(outer) >= 0:

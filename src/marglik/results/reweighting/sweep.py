@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from marglik.arrays import Bools, Floats
-from marglik.results.text import listed, quoted
 from marglik.text.digits import multiple, nats
+from marglik.text.words import listed, quoted
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from marglik.priors.atoms.entry import Atoms
 from marglik.priors.base import Prior, as_prior
 from marglik.priors.spaces.joint import is_dependent, named_prior
 from marglik.priors.spec import to_spec
-from marglik.results.result import Result
+from marglik.results.record import ResultRecord
 from marglik.results.reweighting.row_priors import takes_batches
 from marglik.text.digits import multiple
 
@@ -81,7 +81,7 @@ class Width:
         return {self.name: entry}
 
 
-def widths_of(result: Result) -> Iterator[Width]:
+def widths_of(result: ResultRecord) -> Iterator[Width]:
     for name, record in result.priors.items():
         entry = record.prior
         for attribute in entry.attributes if isinstance(entry, Atoms) else [None]:
@@ -97,7 +97,7 @@ def _without_size(value: Any) -> str:
     return f"{repr(value).partition('(')[0]}{kept}"
 
 
-def _examined(width: Width, result: Result) -> Width:
+def _examined(width: Width, result: ResultRecord) -> Width:
     given = width.entry if width.attribute is None else width.entry.attributes[width.attribute]
     if result.constraint is not None and result.constraint.source is None:
         return replace(width, obstacle="the model's constraint is code, which is not saved")

@@ -1,29 +1,30 @@
 """A result's posterior as an ArviZ object."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from marglik.arrays import Values
-from marglik.interop.extras import require_extra
+from marglik.errors import MissingExtraError
 from marglik.numerics.weights import effective_size
 from marglik.priors.atoms.values import AtomValues
-
-if TYPE_CHECKING:
-    from marglik.results.result import Result
+from marglik.results.record import ResultRecord
 
 # ArviZ's summaries want several chains. These are shuffled parts of one sample.
 CHAINS = 4
 FEWEST_DRAWS, MOST_DRAWS = 100, 10_000
 
 
-def to_arviz(result: "Result") -> Any:
+def to_arviz(result: ResultRecord) -> Any:
     """An InferenceData, or from ArviZ 1.0 a DataTree, with the evidence in `posterior.attrs`.
 
     It holds no more equal-weight draws than the weighted ones are worth, so that the errors that
     ArviZ reports for its means are about right.
     """
-    arviz = require_extra("arviz", "to_arviz")
+    try:
+        import arviz
+    except ImportError as error:
+        raise MissingExtraError("to_arviz needs arviz: pip install 'marglik[arviz]'") from error
     worth = effective_size(result.posterior.log_weights) if len(result.posterior) else 0
     each = int(np.clip(worth, FEWEST_DRAWS, MOST_DRAWS)) // CHAINS
     draws = _as_arrays(result.draws(CHAINS * each, rng=0))

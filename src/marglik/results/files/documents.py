@@ -1,0 +1,44 @@
+"""Results as JSON and as the rows of a table. docs/file-formats.md lists the fields."""
+
+from typing import Any
+
+from marglik.results.record import ResultRecord
+from marglik.results.standings import Standings
+from marglik.results.text import explain_comparison
+from marglik.text.plain import plain
+
+
+def result_document(result: ResultRecord) -> dict[str, Any]:
+    names = ("name", "log_z", "log_z_error", "trusted", "warnings", "stop_reason", "n_calls")
+    more = ("information", "mean_log_likelihood", "seed", "notes")
+    return plain({name: getattr(result, name) for name in (*names, *more)})
+
+
+def comparison_document(table: Standings) -> dict[str, Any]:
+    models = [result_document(table[name]) | _standing(table, name) for name in table]
+    verdict = {"best": table.best, "trusted": table.trusted, "separated": table.separated}
+    words = {"explanation": explain_comparison(table), "warnings": table.warnings}
+    return plain({"models": models, **verdict, **words})
+
+
+def comparison_rows(table: Standings) -> list[dict[str, Any]]:
+    before = ("name", "log_z", "log_z_error")
+    after = ("mean_log_likelihood", "information", "trusted", "n_calls")
+    return [
+        {column: getattr(result, column) for column in before}
+        | _standing(table, result.name)
+        | {column: getattr(result, column) for column in after}
+        | {"warnings": " ".join(caveat.code for caveat in result.warnings)}
+        for result in (table[name] for name in table.ranking)
+    ]
+
+
+def _standing(table: Standings, name: str) -> dict[str, float]:
+    factor, error = table.log_bayes_factor(name, table.best)
+    return {
+        "probability": table.probabilities[name],
+        "probability_error": table.probability_errors[name],
+        "prior_probability": table.model_prior[name],
+        "log_bayes_factor": factor,
+        "log_bayes_factor_error": error,
+    }

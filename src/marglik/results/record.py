@@ -1,0 +1,97 @@
+"""What is known of one run, as data. `Result` adds the ways to print, save and reweight it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from marglik.arrays import Floats, Seed, Values
+from marglik.errors import InputError
+from marglik.priors.atoms.values import AtomValues
+from marglik.results.posterior import Posterior, shares
+from marglik.results.prior_record import PriorRecord
+from marglik.verdict import Caveat
+
+if TYPE_CHECKING:
+    from marglik.results.components import Component
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ResultRecord:
+    """The fields of a `Result`, and what follows from them alone."""
+
+    name: str
+    log_z: float
+    log_z_error: float
+    warnings: tuple[Caveat, ...] = ()
+    stop_reason: str = "exact"
+    n_calls: int = 0
+    mean_log_likelihood: float = float("nan")
+    posterior: Posterior = field(default_factory=Posterior)
+    priors: Mapping[str, PriorRecord] = field(default_factory=dict)
+    constraint: PriorRecord | None = None
+    data: np.ndarray | None = None
+    data_x: np.ndarray | None = None
+    mock: Floats | None = None
+    mock_sd: Floats | None = None
+    mock_band: Floats | None = None
+    notes: tuple[str, ...] = ()
+    diagnostics: Mapping[str, Any] = field(default_factory=dict)
+    seed: Any = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    versions: Mapping[str, str] = field(default_factory=dict)
+    # After `with_prior`: the run that was reweighted, and the entries whose priors were changed.
+    origin: Self | None = None
+    changed: tuple[str, ...] = ()
+
+    @property
+    def trusted(self) -> bool:
+        """Whether `log_z_error` is believable, whether or not it is as small as was asked."""
+        finite = bool(np.isfinite(self.log_z) and np.isfinite(self.log_z_error))
+        return finite and not any(caveat.blocks_trust for caveat in self.warnings)
+
+    @property
+    def information(self) -> float:
+        """Nats from prior to posterior, mean log L - log Z: the Occam penalty. NaN if unknown."""
+        difference = self.mean_log_likelihood - self.log_z
+        # Noise can push a divergence that is truly zero just below it.
+        return max(difference, 0.0) if np.isfinite(difference) else float("nan")
+
+    def draws(self, n: int = 1000, rng: Seed = None) -> Values:
+        """Name -> array of `n` equal-weight posterior draws, resampled from the stored ones."""
+        if not isinstance(n, Integral) or n < 1:
+            raise InputError(f"The number of draws must be a positive integer, not {n!r}.")
+        return self._sampled().draws(n, np.random.default_rng(rng))
+
+    def count_probabilities(self, name: str) -> dict[int, float]:
+        """The posterior probability of each number of atoms in the family `name`."""
+        return shares(self._atoms(name).count, self.posterior.weights)
+
+    def components(self, name: str) -> tuple["Component", ...]:
+        """The atoms of the family `name`, matched across draws into recurring components."""
+        from marglik.results.components import summarise_components  # Slow to import.
+
+        return summarise_components(self._atoms(name), self.posterior.weights)
+
+    def with_caveats(self, *caveats: Caveat) -> Self:
+        return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *caveats))))
+
+    def _sampled(self) -> Posterior:
+        if not len(self.posterior):
+            raise InputError(
+                f"The result for {self.name!r} holds no posterior draws: its evidence is a closed "
+                "form that came without any, or its run stopped too soon."
+            )
+        return self.posterior
+
+    def _atoms(self, name: str) -> AtomValues:
+        values = self._sampled().values
+        families = [key for key, value in values.items() if isinstance(value, AtomValues)]
+        if name not in families:
+            known = ", ".join(map(repr, families)) or "none"
+            raise InputError(
+                f"{name!r} is not a family of atoms in {self.name!r}, which has {known}."
+            )
+        return values[name]
