@@ -16,6 +16,7 @@ from .inference import compare as compare
 from .inference import evidence as evidence
 from .linear.model import LinearModel as LinearModel
 from .model import Model as Model
+from .priors import LKJ as LKJ
 from .priors import Angle as Angle
 from .priors import Ball as Ball
 from .priors import Beta as Beta
@@ -43,7 +44,7 @@ from .priors import StudentT as StudentT
 from .priors import TruncatedNormal as TruncatedNormal
 from .priors import Uniform as Uniform
 from .priors.atoms.entry import Atoms as Atoms
-from .priors.base import Prior as Prior
+from .priors.prior import Prior as Prior
 from .results.comparison import Comparison as Comparison
 from .results.components import Component as Component
 from .results.files.storage import load as load

@@ -8,6 +8,7 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats, Values
 from marglik.errors import InputError, ModelError, PriorError
+from marglik.priors.labels import checked_labels
 from marglik.priors.rows import count_rows, take_rows
 from marglik.priors.spaces.joint import JointPrior
 from marglik.priors.spaces.space import Space
@@ -17,7 +18,16 @@ from marglik.verdict import Caveat
 
 # Other samplers' users write a huge negative number for a forbidden point.
 FORBIDDEN_BELOW = -1e30
-FUNCTIONS = ("log_likelihood", "mock", "constraint", "simulate", "exact_draws", "derived", "review")
+FUNCTIONS = (
+    "log_likelihood",
+    "mock",
+    "constraint",
+    "simulate",
+    "exact_draws",
+    "derived",
+    "review",
+    "predict",
+)
 
 
 class Model:
@@ -40,6 +50,8 @@ class Model:
         derived: takes the parameters and gives name -> value, to be summarised beside them.
         notes: sentences to be shown with the result.
         review: `review(result)` gives caveats of the model's own, such as on its residuals.
+        predict: `predict(p, x)` gives the mean of the data at new inputs `x`.
+        labels: name -> one sequence of labels for each axis of that parameter or derived quantity.
     """
 
     def __init__(
@@ -59,6 +71,8 @@ class Model:
         derived: Callable[[Any], Mapping[str, Any]] | None = None,
         notes: Sequence[str] = (),
         review: Callable[[Any], Sequence[Caveat]] | None = None,
+        predict: Callable[[Any, Any], Any] | None = None,
+        labels: Mapping[str, Sequence[Sequence[Any]]] | None = None,
     ) -> None:
         self.space: Space = _space_of(prior)
         self.prior: dict[str, Any] = {} if isinstance(prior, UnitCube) else dict(prior)
@@ -75,6 +89,8 @@ class Model:
         self.derived = derived
         self.notes = (notes,) if isinstance(notes, str) else tuple(notes)
         self.review = review
+        self.predict = predict
+        self.labels = checked_labels(labels, self.space, has_derived=derived is not None)
         for role in FUNCTIONS:
             function = getattr(self, role)
             if not callable(function) and (function is not None or role == "log_likelihood"):

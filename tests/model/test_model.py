@@ -180,3 +180,23 @@ def test_a_broken_transform_is_named(transform):
 def test_bad_arguments(make):
     with pytest.raises(ml.InputError):
         make()
+
+
+def test_labels_are_kept_as_text_and_predict_as_given():
+    model = ml.Model(PRIOR, log_likelihood, labels={"v": [np.array([7, 9])]}, predict=max)
+    assert (model.labels, model.predict) == ({"v": (("7", "9"),)}, max)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"predict": 3}, "predict must be a function"),
+        ({"labels": ["x", "y"]}, "must map names"),
+        ({"labels": {"v": ["x", "y"]}}, "one sequence for each axis"),
+        ({"labels": {"v": [["x"]]}}, r"its shape is \(2,\)"),
+        ({"labels": {"w": [["x"]]}}, "not a parameter"),
+    ],
+)
+def test_bad_labels_and_predict_are_refused(options, message):
+    with pytest.raises(ml.InputError, match=message):
+        ml.Model(PRIOR, log_likelihood, **options)

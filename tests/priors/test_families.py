@@ -49,6 +49,8 @@ CONTINUOUS_VECTORS = [
     ml.Sphere(4),
     ml.Hemisphere(2),
     ml.Hemisphere(3),
+    ml.LKJ(2, 0.7),
+    ml.LKJ(4, 2.5),
 ]
 ARRAYS = [
     ml.Normal([0, 1, 2], 1, shape=(2, 3)),
@@ -59,6 +61,8 @@ ARRAYS = [
     ml.MultivariateNormal(0, COVARIANCE, shape=3),
     ml.Categorical(values=[5, 1, 2.5], shape=2),
     ml.Permutation(4),
+    ml.LKJ(3, 1, shape=2),
+    ml.LKJ(1, 1),
     as_prior(stats.weibull_min([1.5, 3], scale=2)),
     as_prior(stats.binom(10, 0.3, loc=2)),
     as_prior(stats.laplace(1, 2)).expanded(3),
@@ -119,6 +123,8 @@ def test_density_is_the_one_that_the_map_produces(prior):
     jacobian = np.stack(columns, axis=-1)
     if isinstance(prior, ml.Dirichlet):  # By convention, a density in all weights but the last.
         jacobian = jacobian[:, : prior.n_latent]
+    if isinstance(prior, ml.LKJ):  # And in the correlations below the diagonal.
+        jacobian = jacobian[:, *np.tril_indices(prior.shape[0], -1)]
     log_stretch = 0.5 * np.linalg.slogdet(jacobian.mT @ jacobian)[1]
     expected = stats.norm.logpdf(z).sum(axis=1) - log_stretch
     np.testing.assert_allclose(prior.log_density(prior.from_latent(z)), expected, atol=1e-5)
@@ -144,6 +150,7 @@ def test_shapes_lie_where_they_should():
         (ml.Ordered(ml.Uniform(0, 1), 2), [0, 9]),
         (ml.Ordered(ml.Normal(0, 1), 2), [1, -9]),
         (ml.Ball(2), [7, 7]),
+        (ml.LKJ(2, 1), [9]),
     ],
 )
 def test_a_vector_that_floats_cannot_follow_is_reported(prior, z):
@@ -155,6 +162,24 @@ def test_permutations_are_equally_likely():
     _, counts = np.unique(prior.from_latent(latents(prior, 5000)), axis=0, return_counts=True)
     assert len(counts) == math.factorial(4)
     assert stats.chisquare(counts).pvalue > 1e-4
+
+
+def test_every_lkj_correlation_is_the_same_beta_variable():
+    prior = ml.LKJ(4, 1.5)
+    matrices = prior.from_latent(latents(prior, 4000))
+    for row, column in zip(*np.tril_indices(4, -1), strict=True):
+        assert stats.kstest(matrices[:, row, column], stats.beta(2.5, 2.5, -1, 2).cdf).pvalue > 1e-4
+
+
+def test_lkj_gives_correlation_matrices_however_far_out_and_rejects_others():
+    prior = ml.LKJ(5, 0.5)
+    matrices = prior.from_latent(30 * latents(prior))
+    np.linalg.cholesky(matrices)
+    np.testing.assert_array_equal(matrices, matrices.mT)
+    assert (np.diagonal(matrices, axis1=1, axis2=2) == 1).all()
+    others = [[[1, 2], [2, 1]], [[1, 0.5], [0, 1]], [[2, 0], [0, 1]], [[1, np.nan], [np.nan, 1]]]
+    assert (ml.LKJ(2, 1).log_density(others) == -np.inf).all()
+    assert np.isnan(ml.LKJ(2, 1).to_latent(others)).all()
 
 
 def test_ordered_reaches_far_into_both_tails():
@@ -203,6 +228,9 @@ INVALID = [
     ml.Ordered(ml.Uniform(1, 0), 3),
     ml.Ordered(ml.Poisson(1), 3),
     ml.Sphere(1),
+    ml.LKJ(0, 1),
+    ml.LKJ(2, 0),
+    ml.LKJ(2, [1, 2]),
     ml.Ball(2, -1),
     ml.Normal,
     (0, 1),

@@ -48,6 +48,11 @@ class Batched(NDArrayOperatorsMixin):
             return Batched(np.cumsum(self.rows, axis=1))
         if function is np.dot and not options:
             return _matmul(*args)
+        if function is np.outer and not options and {len(point_shape(v)) for v in args} == {1}:
+            left, right = (each if isinstance(each, Batched) else np.asarray(each) for each in args)
+            return left[:, None] * right
+        if function is np.diag and self.ndim == 1 and len(args) == 1 and not options:
+            return self * np.eye(len(self))
         raise Unbatchable(function.__name__)
 
     def _reduce(self, function: Callable[..., Any], *args: Any, axis: Any = None) -> "Batched":

@@ -1,19 +1,27 @@
 """Priors as plain JSON data, so that a saved result needs no pickle."""
 
+import importlib
+import inspect
+import pkgutil
 from typing import Any
 
 import numpy as np
 
-from marglik import priors
 from marglik.errors import InputError
+from marglik.priors import families
 from marglik.priors.atoms.flux import Flux
-from marglik.priors.base import Prior, as_prior
-from marglik.priors.families.loadings import Loadings, Triangle
+from marglik.priors.base import as_prior
+from marglik.priors.families.loadings import Triangle
+from marglik.priors.prior import Prior
 from marglik.priors.scipy.scalar import SciPyPrior
 
-FAMILIES: dict[str, Any] = {name: getattr(priors, name) for name in priors.__all__}
-del FAMILIES["Prior"]
-FAMILIES |= {"Flux": Flux, "Loadings": Loadings}
+# Every prior in a file of `families` can be saved, under the name of its class.
+FAMILIES: dict[str, Any] = {"Flux": Flux} | {
+    name: kind
+    for file in pkgutil.iter_modules(families.__path__, f"{families.__name__}.")
+    for name, kind in vars(importlib.import_module(file.name)).items()
+    if inspect.isclass(kind) and issubclass(kind, Prior) and not inspect.isabstract(kind)
+}
 
 
 def to_spec(prior: Any) -> dict[str, Any] | None:

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from marglik.arrays import Floats
-from marglik.priors.base import Prior
 from marglik.priors.families.family import Family, Shape
+from marglik.priors.prior import Prior
 from marglik.priors.special import tails
 from marglik.priors.special.tails import LOG_2, log_normal_density
 

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from marglik.arrays import Bools, Floats
-from marglik.priors.base import Prior, require
 from marglik.priors.batched import lined_up, point_shape
 from marglik.priors.families.family import Family, Shape, common_shape, numbers
+from marglik.priors.prior import Prior, require
 from marglik.priors.special.incomplete import gamma_tails
 from marglik.priors.special.tails import draw_between, latent_of_tails
 

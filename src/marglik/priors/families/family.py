@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from marglik.arrays import Bools, Floats
-from marglik.priors.base import RESOLUTION_STEP, Prior, require, whole_number
 from marglik.priors.batched import Batched, gathered, lined_up
+from marglik.priors.prior import RESOLUTION_STEP, Prior, require, whole_number
 from marglik.priors.special.tails import HUGE, TINY, log_normal_density
 
 Shape = int | Sequence[int] | None

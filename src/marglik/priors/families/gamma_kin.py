@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from marglik.arrays import Floats
-from marglik.priors.base import Prior
 from marglik.priors.families.family import Family, Shape
+from marglik.priors.prior import Prior
 from marglik.priors.special import tails
 from marglik.priors.special.incomplete import (
     latent_of_log_gamma,

@@ -7,11 +7,11 @@ from scipy import special
 
 from marglik.arrays import Bools, Floats
 from marglik.errors import PriorError
-from marglik.priors.base import RESOLUTION_STEP, Prior, as_prior, require, whole_number
+from marglik.priors.base import as_prior, is_dependent
 from marglik.priors.batched import Unbatchable
 from marglik.priors.families.family import Family, Shape
 from marglik.priors.families.vectors import VectorPrior
-from marglik.priors.spaces.joint import is_dependent
+from marglik.priors.prior import RESOLUTION_STEP, Prior, require, whole_number
 from marglik.priors.special.tails import (
     latent_of_log_exponential,
     log_exponential,

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import special
 
 from marglik.arrays import Bools, Floats
-from marglik.priors.base import Prior, require, whole_number
 from marglik.priors.batched import lined_up, point_shape
 from marglik.priors.families.family import Shape, numbers
 from marglik.priors.families.vectors import ROUNDS_AWAY, SURFACE_TOLERANCE, VectorPrior
+from marglik.priors.prior import Prior, require, whole_number
 from marglik.priors.special.incomplete import (
     gamma_tails,
     latent_of_log_gamma,

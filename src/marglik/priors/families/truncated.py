@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from marglik.arrays import Floats
-from marglik.priors.base import Prior
 from marglik.priors.families.family import Family, Shape
+from marglik.priors.prior import Prior
 from marglik.priors.special.tails import latent_of_tails, log_normal_density
 
 # Over this many sd the density is an exponential to rounding. That form keeps the precision that a

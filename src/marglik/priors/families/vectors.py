@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from marglik.arrays import Bools, Floats
-from marglik.priors.base import Prior, require, whole_number
 from marglik.priors.batched import Batched, lined_up, point_shape
 from marglik.priors.families.family import Shape, common_shape, numbers
+from marglik.priors.prior import Prior, require, whole_number
 from marglik.priors.special.incomplete import latent_of_logit_beta, logit_beta_quantile
 from marglik.priors.special.quantile_table import tabulated
 from marglik.priors.special.tails import (

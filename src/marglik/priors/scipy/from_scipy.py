@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from marglik.errors import PriorError
-from marglik.priors.base import Prior
 from marglik.priors.families import continuous, discrete, gamma_kin
 from marglik.priors.families.truncated import TruncatedNormal
 from marglik.priors.families.vectors import Dirichlet, MultivariateNormal
+from marglik.priors.prior import Prior
 from marglik.priors.scipy.scalar import SciPyContinuous, SciPyDiscrete
 
 # Our own families are faster and reach further into the tails. Each maker takes SciPy's arguments.

@@ -11,9 +11,9 @@ import numpy as np
 from scipy import special
 
 from marglik.arrays import Floats
-from marglik.priors.base import Prior, require, show
 from marglik.priors.families.discrete import Counting, Steps, edges_of
 from marglik.priors.families.family import Family, Shape
+from marglik.priors.prior import Prior, require, show
 from marglik.priors.special.quantile_table import fit_cells, look_up
 from marglik.priors.special.tails import latent_of_tails
 

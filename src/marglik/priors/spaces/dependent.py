@@ -9,9 +9,10 @@ import numpy as np
 
 from marglik.arrays import Floats, Values
 from marglik.errors import PriorError
-from marglik.priors.base import Prior, as_prior, require
+from marglik.priors.base import as_prior
 from marglik.priors.batched import Batched
 from marglik.priors.families.family import Family
+from marglik.priors.prior import Prior, require
 from marglik.priors.rows import describe_row, each_point, take_rows
 
 # The rows of a batch that one prior serves.

@@ -9,8 +9,9 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats, Values
 from marglik.errors import PriorError
-from marglik.priors.base import Prior, as_prior
+from marglik.priors.base import as_prior, is_dependent
 from marglik.priors.families.family import Family, fused
+from marglik.priors.prior import Prior
 from marglik.priors.rows import count_rows
 from marglik.priors.spaces.dependent import Dependent, Part
 from marglik.priors.spaces.space import LatentSpace
@@ -225,11 +226,6 @@ class JointPrior(LatentSpace):
                 given = np.asarray(values[name])
                 latent[:, columns] = _apply(parts, lambda p, x: p.to_latent(x, rng), given)
         return latent
-
-
-def is_dependent(entry: Any) -> bool:
-    """Whether a prior entry is a function of earlier parameters. SciPy's families are callable."""
-    return callable(entry) and not isinstance(entry, type) and not hasattr(entry, "rvs")
 
 
 def named_prior(name: str, entry: Any) -> Prior:
