@@ -1,13 +1,18 @@
 import multiprocessing
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from scipy import special, stats
 
+import marglik as ml
+
 bilby = pytest.importorskip("bilby")
 prior = bilby.core.prior
 
+LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
 X = np.linspace(0, 1, 20)
 Y = 0.5 * X + 0.2 + np.random.default_rng(0).normal(size=20)
 DESIGN = np.column_stack([X, np.ones(20)])
@@ -116,16 +121,13 @@ def test_joint_and_other_priors_go_through_bilbys_own_transform(run):
 
 
 def test_conditional_priors(run):
-    def about_a(reference, a):
-        return {"mu": a, "sigma": 1.0}
-
     child = prior.ConditionalGaussian(condition_func=about_a, mu=0, sigma=1)
     priors = prior.ConditionalPriorDict({"b": child, "a": prior.Normal(0, 1)})
     assert_evidence(run(Custom(lambda p: -0.5 * p["b"] ** 2), priors), -0.5 * np.log(3))
 
 
 def test_each_equivalent_is_bilbys_prior():
-    from marglik.interop.bilby_model import EQUIVALENTS
+    from marglik.interop.bilby.model import EQUIVALENTS
 
     u = np.array([0.01, 0.4, 0.9])
     counts = {"Exponential": 1, "HalfGaussian": 1, "HalfNormal": 1, "StudentT": 3}
@@ -166,3 +168,140 @@ def test_a_signal_checkpoints_and_exits_and_the_run_resumes(run, number):
     stop_at = None
     run(Custom(log_likelihood), resume=False)
     assert len(calls) == needed
+
+
+def seen(**data):
+    """Each parameter is measured once, with a standard deviation of 1."""
+    return Custom(lambda p: sum(-0.5 * (p[k] - y) ** 2 - LOG_ROOT_2PI for k, y in data.items()))
+
+
+def joint_priors(order, names="ab", **options):
+    dist = prior.MultivariateGaussianDist(list(names), **options)
+    return {key: prior.MultivariateGaussian(dist, key) for key in order}
+
+
+def about_a(reference, a):
+    return {"mu": a, "sigma": 1.0}
+
+
+PAIR = {"mus": [0, 3], "covs": [[1, 0.5], [0.5, 1]]}
+
+
+def test_a_joint_prior_listed_in_another_order(run):
+    assert_evidence(run(seen(a=1, b=2), joint_priors("ba", **PAIR)), -3.16542)
+
+
+def test_two_joint_priors_interleaved(run):
+    both = joint_priors("ab", **PAIR) | joint_priors("cd", "cd", mus=[5, -5], sigmas=[1, 1])
+    result = run(seen(a=1, b=2, c=4, d=-4), {key: both[key] for key in "dbca"})
+    assert_evidence(result, -3.16542 + 2 * stats.norm.logpdf(1, 0, np.sqrt(2)))
+
+
+@pytest.mark.parametrize("kind", [prior.ConditionalPriorDict, dict])
+def test_a_prior_conditional_on_a_joint_one(run, kind):
+    child = prior.ConditionalGaussian(condition_func=about_a, mu=0, sigma=1)
+    priors = kind({"c": child, **joint_priors("ba", **PAIR)})
+    assert_evidence(run(seen(c=2), priors), stats.norm.logpdf(2, 0, np.sqrt(3)))
+
+
+def test_a_joint_prior_keeps_its_bounds(run):
+    priors = joint_priors("ab", mus=[0, 0], bounds=[(0, np.inf), (-np.inf, np.inf)])
+    exact = stats.norm.logpdf(-1, 0, np.sqrt(2)) + stats.norm.logsf(0, -0.5, np.sqrt(0.5))
+    assert_evidence(run(seen(a=-1), priors), exact + np.log(2))
+
+
+def test_a_joint_prior_with_weighted_modes(run):
+    priors = joint_priors("ab", nmodes=2, mus=[[0, 0], [6, 1]], weights=[9, 1])
+    result = run(seen(a=4), priors)
+    assert_evidence(result, np.log(stats.norm.pdf(4, [0, 6], np.sqrt(2)) @ [0.9, 0.1]))
+
+
+class Mismatched(prior.Uniform):
+    def rescale(self, val):
+        return val**2
+
+
+class OtherDraws(prior.Uniform):
+    def sample(self, size=None):
+        return super().sample(size) ** 3
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        Mismatched(0, 1),
+        OtherDraws(0, 1),
+        prior.Interped(np.array([0.0, 1]), np.array([0.0, 2])),
+        prior.ConditionalDeltaFunction(condition_func=lambda reference, a: {"peak": a}, peak=0),
+    ],
+    ids=lambda bad: type(bad).__name__,
+)
+def test_a_prior_at_odds_with_itself_is_refused_by_name(run, bad):
+    with pytest.raises(ml.PriorError, match="'bad'"):
+        run(seen(a=0), {"a": prior.Normal(0, 1), "bad": bad})
+
+
+def test_the_check_passes_bilbys_other_priors():
+    from marglik.interop.bilby.transform import Transform
+
+    x = np.linspace(0, 1, 100)
+    priors = prior.DirichletPriorDict(3)
+    for index, each in enumerate(
+        [
+            prior.PowerLaw(-2, 1, 100),
+            prior.SymmetricLogUniform(0.01, 10),
+            prior.Cosine(),
+            prior.Beta(0.5, 3),
+            prior.Logistic(0, 1),
+            prior.ChiSquared(3),
+            prior.FermiDirac(1, r=5),
+            prior.Categorical(4),
+            prior.Triangular(1, 0, 3),
+            prior.Interped(x, x**2),
+            prior.SlabSpikePrior(prior.Uniform(0, 1), 0.5, 0.3),
+        ]
+    ):
+        priors[f"x{index}"] = each
+    transform, u = Transform(priors, list(priors), {}), np.full(len(priors), 0.3)
+    transform.check()
+    np.testing.assert_allclose(transform(u), np.hstack(priors.rescale(list(priors), u)))
+
+
+@pytest.mark.parametrize(("noise", "use_ratio"), [(-100.0, None), (40.0, True), (-100.0, False)])
+def test_the_saved_file_holds_log_z_and_not_the_bayes_factor(run, tmp_path, noise, use_ratio):
+    likelihood = Custom(seen(a=2).function, noise)
+    theirs = run(likelihood, {"a": prior.Normal(0, 1)}, use_ratio=use_ratio)
+    assert_evidence(theirs, stats.norm.logpdf(2, 0, np.sqrt(2)))
+    ours = ml.load(tmp_path / "label.mlk")
+    assert ours.log_z == pytest.approx(theirs.log_evidence)
+    assert ours.information == pytest.approx(theirs.information_gain)
+    assert ours.with_prior({"a": ml.Normal(0, 1)}).log_z == pytest.approx(ours.log_z)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("conditional", [False, True])
+def test_threads_do_not_share_the_current_point(run, conditional):
+    class Stateful(bilby.Likelihood):
+        def log_likelihood(self):
+            time.sleep(1e-4)
+            return -0.5 * (self.parameters["c"] - 2) ** 2
+
+    child = prior.ConditionalGaussian(condition_func=about_a, mu=0, sigma=1)
+    priors = {"a": prior.Normal(0, 1), "c": child} if conditional else {"c": prior.Normal(0, 1)}
+    options = {"tol": 0.1, "effort": "quick"}
+    alone = run(Stateful(), priors, label="alone", **options)
+    with ThreadPoolExecutor(4) as pool:
+        assert run(Stateful(), priors, pool=pool, **options).log_evidence == alone.log_evidence
+
+
+@pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
+def test_a_saved_result_does_not_stand_in_for_a_run(run):
+    priors = {"a": prior.Normal(0, 1)}
+    short = run(seen(a=2), priors, max_calls=1500, save=True)
+    assert short.meta_data["marglik"]["stop_reason"] == "max_calls"
+    finished = run(seen(a=2), priors, save=True)
+    assert_evidence(finished, stats.norm.logpdf(2, 0, np.sqrt(2)))
+    assert run(seen(a=2), priors, save=True).log_evidence == finished.log_evidence
+    with pytest.raises(ml.CheckpointError, match="another model"):
+        run(seen(a=3), priors, save=True)
+    assert_evidence(run(seen(a=3), priors, resume=False), stats.norm.logpdf(3, 0, np.sqrt(2)))

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,9 +18,17 @@ from marglik.interop.extras import require_extra
 from marglik.numerics.weights import effective_size, resample
 from marglik.results.result import Result
 from marglik.runtime.signals import Terminated
+from marglik.verdict import Caveat
 
 bilby = require_extra("bilby", "The bilby sampler")
 Sampler: Any = bilby.core.sampler.Sampler
+
+ONLY_A_RATIO = Caveat(
+    "likelihood_ratio_only",
+    "The bilby likelihood gives a ratio to the noise but no noise evidence, so this is a log Bayes "
+    "factor and not log Z.",
+    "Define noise_log_likelihood, or read log_bayes_factor from bilby's result.",
+)
 
 
 class Marglik(Sampler):
@@ -66,7 +75,7 @@ class Marglik(Sampler):
         return [str(Path(outdir) / f"{label}{end}") for end in ("_resume.ckpt", ".mlk")], []
 
     def run_sampler(self) -> Any:
-        from marglik.interop.bilby_model import model_of
+        from marglik.interop.bilby.model import model_of
 
         options = dict(self.kwargs)
         resume, seed, pool = (options.pop(key) for key in ("resume", "seed", "pool"))
@@ -81,12 +90,23 @@ class Marglik(Sampler):
             result = evidence(
                 model_of(self), rng=seed, workers=workers, checkpoint=checkpoint, **options
             )
-        result.save(saved)
+        # With `use_ratio`, bilby's sampler sees L over the noise's L, and adds that back itself.
+        noise = self.likelihood.noise_log_likelihood() if self.use_ratio else 0.0
+        _with_noise_evidence(result, float(noise)).save(saved)
         for caveat in result.warnings:
             bilby.core.utils.logger.warning(str(caveat))
         self.kwargs.update(pool=None, callback=None)  # bilby writes these into its result file.
         self._fill_in(result)
         return self.result
+
+    def _check_cached_result(self, result_class: Any = None) -> None:
+        """bilby would reuse a result that was cut short, or is for other data or priors.
+
+        The checkpoint serves instead: it knows its model, and returns a finished run at once.
+        """
+        self.cached_result = None
+        if bilby.core.utils.command_line_args.use_cached:
+            super()._check_cached_result(result_class)
 
     def _run_test(self) -> Any:
         self.kwargs.update(tol=1.0, effort="quick", max_calls=2000)
@@ -133,6 +153,23 @@ class Marglik(Sampler):
             "warnings": "\n".join(map(str, ours.warnings)),
             "stop_reason": ours.stop_reason,
         }
+
+
+def _with_noise_evidence(ratio: Result, noise: float) -> Result:
+    """The result for the likelihood itself, from that for its ratio to the noise's."""
+    if not np.isfinite(noise):
+        return ratio.with_caveats(ONLY_A_RATIO)
+    posterior = replace(ratio.posterior, log_likelihoods=ratio.posterior.log_likelihoods + noise)
+    diagnostics = dict(ratio.diagnostics)
+    if "path_log_z" in diagnostics:
+        diagnostics["path_log_z"] = diagnostics["path_log_z"] + noise * diagnostics["path_beta"]
+    return replace(
+        ratio,
+        diagnostics=diagnostics,
+        log_z=ratio.log_z + noise,
+        mean_log_likelihood=ratio.mean_log_likelihood + noise,
+        posterior=posterior,
+    )
 
 
 class _PoolExecutor(Executor):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,13 @@ WEIGHT_COLUMNS = {"weights": False, "weight": False, "log_weights": True, "log_w
 MOST_NAMES_SHOWN = 12
 
 
-def read_draws(draws: Any, shapes: Shapes, weights: Any, log_weights: Any) -> tuple[Values, Floats]:
-    """Name -> (n, *shape) floats, and n log weights. Draws of zero weight are dropped."""
+def read_draws(
+    draws: Any, shapes: Shapes, weights: Any, log_weights: Any, derived: Collection[str] = ()
+) -> tuple[Values, Floats]:
+    """Name -> (n, *shape) floats, and n log weights. Draws of zero weight are dropped.
+
+    `derived` names the model's derived quantities, which are never taken for weights.
+    """
     columns = _columns(draws, shapes)
     values = {name: _parameter(columns, name, shape) for name, shape in shapes.items()}
     lengths = {name: len(each) for name, each in values.items()}
@@ -27,15 +32,29 @@ def read_draws(draws: Any, shapes: Shapes, weights: Any, log_weights: Any) -> tu
     if weights is not None and log_weights is not None:
         raise InputError("Give weights or log_weights, not both.")
     given, in_logs = (weights, False) if log_weights is None else (log_weights, True)
+    n = max(lengths.values())
     for name, logged in WEIGHT_COLUMNS.items():
-        if given is None and name in columns and name not in shapes:
+        is_spare = name in columns and name not in shapes and name not in derived
+        if given is None and is_spare and _could_be_weights(draws, columns, name, n):
             given, in_logs = columns[name], logged
-    log_w = _log_weights(given, in_logs, max(lengths.values()))
+    log_w = _log_weights(given, in_logs, n)
     kept = log_w > -np.inf
     for name, each in values.items():
         if not np.isfinite(each[kept]).all():
             raise InputError(f"The draws of {name!r} hold NaN or infinite values.")
     return {name: each[kept] for name, each in values.items()}, log_w[kept]
+
+
+def _could_be_weights(draws: Any, columns: Mapping[str, Any], name: str, n: int) -> bool:
+    """Whether a column so named is not plainly a variable of the other sampler's model."""
+    column = np.asarray(columns[name])
+    if column.size != n or column.dtype.kind not in "fiu":
+        return False
+    if WEIGHT_COLUMNS[name]:
+        return True
+    # ArviZ and Stan (which writes lp__) hold Markov chains, whose draws have no weights.
+    is_chain = hasattr(getattr(draws, "posterior", draws), "data_vars") or "lp__" in columns
+    return not (is_chain or (column < 0).any())
 
 
 def _columns(draws: Any, shapes: Shapes) -> Mapping[str, Any]:

@@ -1,0 +1,1 @@
+"""bilby's priors and likelihood as a marglik model. The plug-in itself is `bilby_sampler`."""
