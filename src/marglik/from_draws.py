@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from marglik.arrays import Floats, Seed
-from marglik.engines.importance.engine import ImportanceEngine, Start
+from marglik.engines.contract import Leads
 from marglik.errors import InputError
 from marglik.inference import run_model
 from marglik.interop.draws import read_draws
@@ -64,7 +64,7 @@ def evidence_from_draws(
     result = run_model(
         model,
         settings,
-        lambda _, tol, effort: ImportanceEngine(space, tol, effort, start),
+        leads=start,
         draws=digest(np.concatenate([each.ravel() for each in values.values()])),
     )
     codes = {caveat.code for caveat in result.warnings}
@@ -89,7 +89,7 @@ def _named_space(model: Any) -> JointPrior:
     return model.space
 
 
-def _start(space: JointPrior, values: Any, log_w: Floats) -> tuple[Start, list[Caveat]]:
+def _start(space: JointPrior, values: Any, log_w: Floats) -> tuple[Leads, list[Caveat]]:
     latent = space.to_latent(values, np.random.default_rng(0))
     outside = ~np.isfinite(latent)
     kept = ~outside.any(axis=1)
@@ -112,4 +112,4 @@ def _start(space: JointPrior, values: Any, log_w: Floats) -> tuple[Start, list[C
         )
     if (frozen := np.ptp(latent, axis=0) == 0).any():
         raise InputError(f"{space.label(int(frozen.argmax()))!r} is the same in every draw.")
-    return Start(latent, log_w), caveats
+    return Leads(draws=latent, log_weights=log_w, searched=True, to_confirm=True), caveats

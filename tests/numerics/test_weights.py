@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from marglik.engines.importance.cloud import Cloud
-from marglik.engines.importance.running_estimate import Tally, kept_size
+from marglik.engines.importance.running_estimate import RunningEstimate, kept_size
 from marglik.numerics.weights import effective_size, next_beta, normalised, pareto_k, resample
 
 SEEDED = settings(derandomize=True, max_examples=50, deadline=None, database=None)
@@ -42,11 +42,13 @@ def test_a_tempering_step_keeps_the_share_asked_for(seed, decades):
 
 def test_a_tally_in_blocks_is_exact_and_stays_bounded():
     rng, ndim = np.random.default_rng(0), 400
-    tally, blocks = Tally.empty(ndim), 1e9 + rng.normal(size=(5, 3000))
+    estimate, blocks = RunningEstimate.empty(ndim), 1e9 + rng.normal(size=(5, 3000))
     for log_w in blocks:
-        tally = tally.adding(Cloud(np.zeros((3000, ndim)), log_w, log_w), rng)
-    assert tally.log_z == pytest.approx(special.logsumexp(blocks) - np.log(blocks.size), abs=1e-6)
-    assert tally.effective_size == pytest.approx(effective_size(blocks.ravel()), rel=1e-5)
-    assert len(tally.kept) == kept_size(ndim)
-    kept_total = special.logsumexp(tally.kept.log_w)
-    assert kept_total == pytest.approx(tally.log_total, abs=4 / len(tally.kept) ** 0.5)
+        estimate = estimate.adding(Cloud(np.zeros((3000, ndim)), log_w, log_w), rng)
+    assert estimate.log_z == pytest.approx(
+        special.logsumexp(blocks) - np.log(blocks.size), abs=1e-6
+    )
+    assert estimate.effective_size == pytest.approx(effective_size(blocks.ravel()), rel=1e-5)
+    assert len(estimate.kept) == kept_size(ndim)
+    kept_total = special.logsumexp(estimate.kept.log_w)
+    assert kept_total == pytest.approx(estimate.log_total, abs=4 / len(estimate.kept) ** 0.5)

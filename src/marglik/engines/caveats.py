@@ -1,4 +1,4 @@
-"""Everything that this engine can say against its own answer."""
+"""What an engine can say against its own answer."""
 
 from marglik.verdict import Caveat
 
@@ -7,6 +7,7 @@ SIMPLIFY = (
     "interchangeable components, and remove parameters that the data cannot tell apart."
 )
 MORE_BUDGET = "Raise max_calls or max_time."
+LIMIT_MARGIN = 0.5  # prior standard deviations: a posterior this near the floats' end presses on it
 
 
 def cut_short() -> Caveat:
@@ -27,16 +28,6 @@ def modes_unsettled(count: int) -> Caveat:
     return Caveat("modes_unsettled", cause, SIMPLIFY)
 
 
-def many_peaks(count: int) -> Caveat:
-    cause = f"The likelihood has more than {count} peaks. The last searches found only minor ones."
-    return Caveat("many_peaks", cause, 'Confirm with effort="thorough".', blocks_trust=False)
-
-
-def uneven_peaks() -> Caveat:
-    cause = "The modes differ greatly in width, and a narrower one than these could go unseen."
-    return Caveat("uneven_peaks", cause, 'Confirm with effort="thorough".', blocks_trust=False)
-
-
 def few_draws(effective: float) -> Caveat:
     cause = (
         f"The estimate rests on about {effective:.0f} effective draws, too few to know its error."
@@ -52,7 +43,7 @@ def heavy_tail(k: float) -> Caveat:
 
 
 def unreached(share: float) -> Caveat:
-    cause = f"{share:.0%} of the posterior's test particles lie where the draws did not reach."
+    cause = f"{share:.0%} of the test chains lie where the draws did not reach."
     return Caveat("posterior_not_covered", cause, SIMPLIFY)
 
 

@@ -80,6 +80,7 @@ class Leads:
     draws: Floats | None = None  # a sample of the posterior, or of some of its modes
     log_weights: Floats | None = None  # of the draws; None if they are equal
     searched: bool = False  # whether the search for further modes may be left out
+    to_confirm: bool = False  # whether draws that are not this posterior's are a fault to report
 
 
 class Engine(Protocol[State]):
@@ -87,8 +88,8 @@ class Engine(Protocol[State]):
 
     A state is a tree of frozen dataclasses, listed in `records`, whose leaves are arrays,
     numbers, strings, None and tuples. It does not hold `tol`: a finished state, stepped by an
-    engine built with a smaller one, carries on. If a step raises BudgetSpent, the state before
-    it is concluded.
+    engine built with a smaller one, carries on. If a step gives None or raises BudgetSpent, the
+    state before it is concluded.
     """
 
     @property
@@ -104,7 +105,8 @@ class Engine(Protocol[State]):
     def leads(self, state: State) -> Leads:
         """What any state has learnt, for a later engine to start from. Makes no calls."""
 
-    def step(self, state: State, target: Target, rng: np.random.Generator) -> State: ...
+    def step(self, state: State, target: Target, rng: np.random.Generator) -> State | None:
+        """None if the budget is too small for the next stage to be worth beginning."""
 
     def finished(self, state: State) -> bool: ...
 

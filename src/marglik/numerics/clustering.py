@@ -103,7 +103,7 @@ def grow(mixture: Gaussians, x: Floats, counts: Floats, overlapping: bool) -> Ga
     return refine(from_shares(x, np.array(settled)), x, counts, 3 if overlapping else 1)
 
 
-def islands(shares: Floats, counts: Floats) -> Ints:
+def clusters(shares: Floats, counts: Floats) -> Ints:
     """Label the components so that those which share points, directly or not, have one label."""
     overlap = (shares * counts) @ shares.T
     totals = overlap.sum(axis=1)

@@ -78,7 +78,7 @@ class Gaussians:
     def whiten(self, x: Floats, labels: Ints) -> Floats:
         return _apply(self.whiteners, x - self.means[labels], labels)
 
-    def colour(self, white: Floats, labels: Ints) -> Floats:
+    def unwhiten(self, white: Floats, labels: Ints) -> Floats:
         return self.means[labels] + _apply(self.roots, white, labels)
 
 

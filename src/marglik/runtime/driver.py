@@ -128,8 +128,9 @@ class _Run:
                 rng = generator(self.record.entropy, STAGES, position.stage)
                 state = self.engine.step(position.state, self.target, rng)
             except BudgetSpent as spent:
-                limit = str(spent)  # An engine may also give up, on seeing `calls_left`.
-                return position, limit if limit.startswith("max_") else self.budget.tighter_limit
+                return position, str(spent) or self.budget.tighter_limit
+            if state is None:
+                return position, self.budget.tighter_limit
             position = Position(state, position.stage + 1, self.budget.n_calls)
             self.record.position, self.record.journal = position, {}
             self._set_status(self.engine.status(state))

@@ -35,8 +35,8 @@ class Target:
 
 def finish(engine, state, target, rng):
     with suppress(BudgetSpent):
-        while not engine.finished(state):
-            state = engine.step(state, target, rng)
+        while not engine.finished(state) and (stepped := engine.step(state, target, rng)):
+            state = stepped
     return state
 
 

@@ -6,10 +6,12 @@ from scipy import stats
 
 import marglik as ml
 from benchmarks.suite import CASES
-from marglik.engines.importance import engine
+from marglik.engines.contract import Leads
+from marglik.engines.importance.engine import ImportanceEngine
+from marglik.engines.importance.families import network as family
 from marglik.engines.importance.proposals.descent import ascent
 from marglik.engines.importance.proposals.network import Network, as_columns, masks
-from tests.engines.importance.parts import assert_right
+from tests.engines.importance.parts import Target, assert_right
 
 
 def bent_network(ndim, rng, units=12):
@@ -27,7 +29,7 @@ def test_the_density_sums_to_one_and_is_that_of_the_draws(width):
     masses = np.exp(network.log_densities(grid, (width,))[0]) * (edges[1] - edges[0]) ** 2
     assert masses.sum() == pytest.approx(1, abs=1e-3)
 
-    x = network.colour(width * rng.standard_normal((40_000, 2)), rng)[0]
+    x = network.unwhiten(width * rng.standard_normal((40_000, 2)), rng)[0]
     seen = np.histogram2d(*x.T, bins=(edges[::20], edges[::20]))[0].ravel()
     expected = len(x) * masses.reshape(40, 20, 40, 20).sum(axis=(1, 3)).ravel()
     full = expected > 20
@@ -35,11 +37,11 @@ def test_the_density_sums_to_one_and_is_that_of_the_draws(width):
 
 
 @pytest.mark.parametrize("ndim", [2, 5, 30], ids=["two", "five", "more than the units"])
-def test_colouring_undoes_whitening(ndim):
+def test_unwhitening_undoes_whitening(ndim):
     rng = np.random.default_rng(ndim)
     network, x = bent_network(ndim, rng), rng.standard_normal((1500, ndim))
     noise, kernels, log_chance = network.whiten(x, np.ones(len(x)), rng)
-    again, log_chance_again = network.colour(noise, rng, kernels)
+    again, log_chance_again = network.unwhiten(noise, rng, kernels)
     np.testing.assert_allclose(again, x, atol=1e-2)
     np.testing.assert_allclose(log_chance_again, log_chance, atol=1e-2)
 
@@ -62,15 +64,11 @@ def test_the_gradient_matches_differences():
 
 @pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
 def test_a_run_stopped_after_training_resumes_to_the_same_bits(tmp_path, monkeypatch):
-    case, (train, phase), rounds = CASES["bananas6_rotated"], engine.STAGES["train"], []
+    case, rounds = CASES["bananas6_rotated"], []
     whole = ml.evidence(case.model(), rng=0)
     assert_right(whole, case.exact())
-
-    def counted(run, state):
-        rounds.append(state.fits)
-        return train(run, state)
-
-    monkeypatch.setitem(engine.STAGES, "train", (counted, phase))
+    fitted = family.fitted
+    monkeypatch.setattr(family, "fitted", lambda *given: rounds.append(1) or fitted(*given))
     path = tmp_path / "run.ckpt"
     first = ml.evidence(case.model(), rng=0, checkpoint=path, callback=lambda _: bool(rounds))
     assert first.stop_reason == "callback"
@@ -78,17 +76,17 @@ def test_a_run_stopped_after_training_resumes_to_the_same_bits(tmp_path, monkeyp
     assert (resumed.log_z, resumed.n_calls) == (whole.log_z, whole.n_calls)
 
 
-@pytest.mark.parametrize(
-    ("name", "seed", "settings"),
-    [
-        ("rosenbrock10", 106, {}),
-        ("rosenbrock10_reordered", 100, {"tol": 0.1}),
-        ("rosenbrock10_reordered", 107, {"max_calls": 170_000}),
-    ],
-    ids=["by default", "at a loose tol", "on a budget"],
-)
-def test_a_fit_that_looks_even_goes_on_to_the_end_of_a_ridge(name, seed, settings):
-    """With these seeds, an early fit has even weights and yet misses 4% to 40% of the mass."""
-    result = ml.evidence(CASES[name].model(), rng=seed, **settings)
-    assert result.trusted
-    assert abs(result.log_z - CASES[name].exact()) < 3 * result.log_z_error
+@pytest.mark.parametrize("tol", [0.01, 0.1])
+def test_a_fit_that_looks_even_goes_on_to_the_end_of_a_ridge(tol):
+    """A network trained on part of a ridge has even weights, and yet misses much of the mass."""
+    case, rng = CASES["rosenbrock10_reordered"], np.random.default_rng(0)
+    model = case.model()
+    engine, target = ImportanceEngine(model.space, tol, "normal"), Target(model)
+    state, pilots = engine.start(Leads()), []
+    while not engine.finished(state):
+        stage, state = state.stage, engine.step(state, target, rng)
+        pilots += [state.fit.pilot] * (stage == "pilot")
+    assert any(case.exact() - pilot.log_z > 3 * pilot.sampling_error for pilot in pilots)
+    estimate = engine.conclude(state)
+    assert not estimate.caveats
+    assert abs(estimate.log_z - case.exact()) < 3 * estimate.log_z_error

@@ -1,6 +1,7 @@
 """A fitted proposal is a density, and every move built on it leaves the posterior alone."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ from scipy import stats
 
 import marglik as ml
 from marglik.engines.importance.cloud import Cloud, log_prior
+from marglik.engines.importance.modes.funnel import Funnel
 from marglik.engines.importance.moves.chains import Chains
-from marglik.engines.importance.moves.funnel import Funnel
+from marglik.engines.importance.moves.local import LocalStep
+from marglik.engines.importance.moves.schedule import MOVES
 from marglik.engines.importance.proposals.balancing import balanced
 from marglik.engines.importance.proposals.descent import trained
 from marglik.engines.importance.proposals.fitting import fit_pieces
@@ -18,7 +21,7 @@ from marglik.engines.importance.proposals.network_piece import NetworkPiece
 from marglik.engines.importance.proposals.proposal import Proposal
 from marglik.engines.importance.proposals.recipes import best_warps, recipes_for
 from marglik.engines.importance.proposals.warps import Affine, LogOdds
-from marglik.engines.importance.running_estimate import Tally
+from marglik.engines.importance.running_estimate import RunningEstimate
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.samplers.tempering import prior_piece
 from marglik.numerics.clustering import from_shares
@@ -98,9 +101,11 @@ def test_warps_invert_and_report_their_jacobians(recipe):
 @pytest.mark.parametrize("moves", [0, 10])
 def test_weighted_draws_average_to_the_evidence(any_proposal, moves):
     rng, sampler = np.random.default_rng(2), Sampler(any_proposal, np.full(moves, 0.5))
-    tally = Tally.empty(3).adding(sampler.draw(MODEL.space, Target(MODEL), SIZE, rng), rng)
-    assert tally.error < 0.02
-    assert abs(tally.log_z - LOG_Z) < 4 * tally.error
+    estimate = RunningEstimate.empty(3).adding(
+        sampler.draw(MODEL.space, Target(MODEL), SIZE, rng), rng
+    )
+    assert estimate.error < 0.02
+    assert abs(estimate.log_z - LOG_Z) < 4 * estimate.error
 
 
 def test_annealing_rescues_a_poor_proposal():
@@ -112,7 +117,7 @@ def test_annealing_rescues_a_poor_proposal():
     rng, plain = np.random.default_rng(3), Sampler(round_proposal([0] * 8, 1.0))
     annealed, _ = plain.tuned(model.space, Target(model), 200, 150, rng)
     plain, annealed = (
-        Tally.empty(8).adding(sampler.draw(model.space, Target(model), 1000, rng), rng)
+        RunningEstimate.empty(8).adding(sampler.draw(model.space, Target(model), 1000, rng), rng)
         for sampler in (plain, annealed)
     )
     assert annealed.effective_size > 10 * plain.effective_size
@@ -120,30 +125,28 @@ def test_annealing_rescues_a_poor_proposal():
 
 
 FUNNEL = Funnel(np.ones(3, bool), np.zeros(3), np.diag([1.0, 1.0, 0.0]), 2, np.array([0, 0, 0.1]))
-MOVES = {
-    "jump": Chains.jump,
-    "drift": lambda chains: chains.wander(0.6),
-    "walk": lambda chains: chains.wander(0.6, drift=False),
-    "redraw": Chains.redraw,
-    "stretch": lambda chains: chains.stretch(FUNNEL),
-}
+EVERY_MOVE = [*MOVES, LocalStep(0.6), LocalStep(0.6, drift=False)]
 
 
 def worst_p_value(proposal, move):
     rng = np.random.default_rng(4)
-    chains = Chains(MODEL.space, proposal, Target(MODEL), exact_draws(rng), rng)
-    assert np.mean([move(chains).mean() for _ in range(15)]) > 0.05
+    chains = Chains(MODEL.space, proposal, Target(MODEL), exact_draws(rng), rng, funnel=FUNNEL)
+    assert np.mean([chains.make(move).mean() for _ in range(15)]) > 0.05
     return min(stats.kstest(scores, "norm").pvalue for scores in normal_scores(chains.z))
 
 
-@pytest.mark.parametrize("name", MOVES)
-def test_moves_keep_the_posterior(any_proposal, name):
-    assert worst_p_value(any_proposal, MOVES[name]) > 1e-3
+@pytest.mark.parametrize("move", EVERY_MOVE, ids=lambda move: type(move).__name__)
+def test_moves_keep_the_posterior(any_proposal, move):
+    assert worst_p_value(any_proposal, move) > 1e-3
 
 
-def test_that_check_catches_a_move_without_its_jacobian(proposal):
-    forgetful = Funnel(FUNNEL.chart, FUNNEL.apex, FUNNEL.projector, 0, FUNNEL.drift)
-    assert worst_p_value(proposal, lambda chains: chains.stretch(forgetful)) < 1e-6
+@pytest.mark.parametrize("move", EVERY_MOVE, ids=lambda move: type(move).__name__)
+def test_that_check_catches_each_move_with_a_wrong_hastings_ratio(proposal, move):
+    def propose(chains):
+        offer = move.propose(chains)
+        return offer._replace(log_ratio=offer.log_ratio + (offer.z - chains.z)[:, 0])
+
+    assert worst_p_value(proposal, SimpleNamespace(propose=propose)) < 1e-6
 
 
 def test_the_density_is_that_of_the_draws():

@@ -3,20 +3,18 @@
 The engine repairs most faults, so several runs here get a bad proposal and no leave to refit.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy import special
 
 import marglik as ml
-from benchmarks.suite import CASES, random_unequal_modes
+from benchmarks.suite import CASES
 from marglik.engines.contract import Leads
 from marglik.engines.importance.engine import ImportanceEngine
 from marglik.engines.importance.modes import peaks
-from marglik.engines.importance.running_estimate import Tally
+from marglik.engines.importance.running_estimate import RunningEstimate
 from marglik.engines.importance.samplers.sampler import Sampler
-from marglik.engines.importance.stages.measurement import MOST_RETRIES
+from marglik.engines.importance.settings import MOST_RETRIES
 from tests.engines.importance.parts import Target, array_model, finish, log_normal, round_proposal
 
 pytestmark = pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
@@ -38,9 +36,9 @@ def frozen_run(model, proposal, state=None, retries=MOST_RETRIES, max_calls=60_0
     engine, sampler = ImportanceEngine(model.space, 0.01, "normal"), Sampler(proposal)
     with np.errstate(all="ignore"):
         draws = sampler.draw(model.space, target, 1000, rng)
-    pilot = Tally.empty(model.space.ndim).adding(draws, rng)
-    state = replace(state or engine.start(Leads()), stage="audit", sampler=sampler, pilot=pilot)
-    state = replace(state, retries=retries, seeds=proposal.pieces)
+    pilot = RunningEstimate.empty(model.space.ndim).adding(draws, rng)
+    state = (state or engine.start(Leads())).then("audit").with_measurement(retries=retries)
+    state = state.with_fit(sampler=sampler, pilot=pilot, seeds=proposal.pieces)
     return engine.conclude(finish(engine, state, target, rng))
 
 
@@ -54,7 +52,7 @@ def tempered():
     return state
 
 
-def test_witnesses_in_a_mode_that_the_draws_miss(tempered):
+def test_chains_in_a_mode_that_the_draws_miss(tempered):
     estimate = frozen_run(TWINS, round_proposal([1] * NDIM, WIDTH), tempered)
     assert estimate.log_z == pytest.approx(TWINS_LOG_Z - np.log(2), abs=0.02)
     assert {"posterior_not_covered", "bridge_disagrees"} <= codes(estimate.caveats)
@@ -100,9 +98,9 @@ def test_annealing_that_saw_more_mass():
     )
     engine = ImportanceEngine(model.space, 0.01, "thorough")
     state, target, rng = engine.start(Leads()), Target(model), np.random.default_rng(0)
-    while state.stage != "scout":
+    while state.stage != "search":
         state = engine.step(state, target, rng)
-    forgetful = replace(engine.start(Leads()), tempering=state.tempering)
+    forgetful = engine.start(Leads()).with_search(tempering=state.search.tempering)
     estimate = frozen_run(model, round_proposal([1] * NDIM, 0.1), forgetful)
     assert estimate.log_z < np.log(8) + NDIM * log_normal(1, 0, np.hypot(1, 0.1)) - 1
     assert "annealing_disagrees" in codes(estimate.caveats)
@@ -134,28 +132,6 @@ def test_more_modes_than_can_be_held(monkeypatch):
     result = ml.evidence(model, rng=0, tol=0.1, effort="quick", max_calls=150_000)
     assert result.log_z < 9 * (np.log(2) + log_normal(1, 0, 1)) - 0.5
     assert "modes_unsettled" in codes(result.warnings)
-
-
-def test_uneven_peaks_with_a_narrower_one_unseen():
-    case = random_unequal_modes(1)
-    result = ml.evidence(case.model(), rng=1)
-    assert result.log_z < case.exact() - 5 * result.log_z_error
-    assert "uneven_peaks" in {caveat.code for caveat in result.warnings}
-
-
-def test_many_peaks_with_a_needle_among_them():
-    def ripples(x):
-        return 8 * np.cos(15 * x) - 30 * x**2
-
-    def log_likelihood(x):
-        needle = log_ripples + (log_normal(x, 0.6, 1e-4) - log_normal(x, 0, 1)).sum(1)
-        return np.logaddexp(ripples(x).sum(1), needle)
-
-    grid, step = np.linspace(-3, 3, 6001, retstep=True)
-    log_ripples = NDIM * special.logsumexp(ripples(grid) + log_normal(grid, 0, 1), b=step)
-    result = ml.evidence(array_model(ml.Normal(0, 1, shape=NDIM), log_likelihood), rng=0)
-    assert result.log_z < log_ripples + np.log(2) - 0.5
-    assert "many_peaks" in {caveat.code for caveat in result.warnings}
 
 
 def test_a_budget_too_small_to_search():

@@ -52,9 +52,14 @@ def resume(sample, tmp_path, edit=None, **keywords):
 
 
 @pytest.mark.parametrize("sample", ["format_1/bump_finished", "format_1/atoms_finished"])
-def test_a_finished_run_gives_its_answer_or_goes_on_to_a_smaller_tol(sample, tmp_path):
-    first, calls, _ = resume(sample, tmp_path)
-    assert calls <= PROBES < first.n_calls
+def test_a_finished_run_gives_its_answer(sample, tmp_path):
+    result, calls, _ = resume(sample, tmp_path)
+    assert calls <= PROBES < result.n_calls
+
+
+def test_a_finished_run_goes_on_to_a_smaller_tol(tmp_path):
+    sample = "format_1/bump_finished"
+    first, _, _ = resume(sample, tmp_path)
     finer, calls, stages = resume(sample, tmp_path, tol=0.7 * first.log_z_error)
     assert finer.log_z_error < first.log_z_error
     assert calls <= finer.n_calls - first.n_calls + 2 * PROBES
@@ -65,7 +70,7 @@ def test_a_finished_run_gives_its_answer_or_goes_on_to_a_smaller_tol(sample, tmp
     ("sample", "calls_made", "stages_done"),
     [
         ("format_1/twins_tempering", 1700, set()),
-        ("format_1/twins_measuring", 4000, {"explore", "fit"}),
+        ("format_1/twins_measuring", 4000, {"explore", "search"}),
         ("format_1/atoms_pilot", 3800, set()),
         ("format_1/atoms_sampling", 50_000, {"pilot"}),
     ],

@@ -9,9 +9,8 @@ from marglik.engines.atoms import caveats
 from marglik.engines.atoms.finished_runs import Tally
 from marglik.engines.atoms.pooling import Answer
 from marglik.engines.atoms.stages.pilot import Ladder, Pilot
-from marglik.engines.caveats import float_limit
+from marglik.engines.caveats import LIMIT_MARGIN, float_limit
 from marglik.engines.contract import Estimate
-from marglik.engines.importance.checks.audit import LIMIT_MARGIN
 from marglik.numerics.weights import log_mean
 from marglik.priors.atoms.entry import MOST_ATOMS
 from marglik.priors.atoms.space import AtomSpace

@@ -4,11 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from marglik.arrays import Floats
 from marglik.engines import caveats
+from marglik.engines.contract import Estimate, Leads
 from marglik.engines.importance.checks import audit
+from marglik.engines.importance.checks.given_draws import resembles
 from marglik.engines.importance.cloud import Cloud, log_prior
-from marglik.engines.importance.running_estimate import Tally
-from marglik.engines.importance.state import State
+from marglik.engines.importance.running_estimate import RunningEstimate
+from marglik.engines.importance.stages.exploration import given_cloud
+from marglik.engines.importance.state import SEARCH_STAGES, State
 from marglik.priors.spaces.space import LatentSpace
 from marglik.verdict import Caveat
 
@@ -26,43 +30,76 @@ class Answer:
 
 @np.errstate(all="ignore")
 def answer_of(state: State) -> Answer:
-    tally = state.measure
-    enough = tally.effective_size >= audit.FEWEST_EFFECTIVE_DRAWS or tally.n >= state.pilot.n
-    if state.audit is not None and tally.n_allowed and enough:
-        answer = _measured(state, state.audit)
+    estimate = state.measurement.draws
+    enough = (
+        estimate.effective_size >= audit.FEWEST_EFFECTIVE_DRAWS or estimate.n >= state.fit.pilot.n
+    )
+    if state.measurement.audit is not None and estimate.n_allowed and enough:
+        answer = _measured(state, state.measurement.audit)
     else:
         answer = replace(_best_guess(state), doubts=(caveats.cut_short(),))
-    searched = state.stage not in ("survey", "climb", "temper", "scout")
-    if not searched or caveats.search_cut_short() in state.caveats:
+    search = state.search
+    doubts = [*state.measurement.caveats, *answer.doubts]
+    doubts += [caveats.search_cut_short()] if search.cut_short else []
+    doubts += [caveats.modes_unsettled(len(search.peaks))] if search.unsettled else []
+    answer = replace(answer, doubts=tuple(doubts))
+    if state.stage in SEARCH_STAGES or search.cut_short:
         return replace(answer, error=max(answer.error, _unsearched_error(state)))
     return answer
 
 
-def _measured(state: State, report: audit.Audit) -> Answer:
-    tally, survey = state.measure, state.survey
-    error, doubts = audit.verdict(tally, report)
-    if gap := audit.annealing_excess(state.tempering, tally.log_z, error):
-        error, doubts = max(error, gap), [*doubts, caveats.annealing_disagrees(gap)]
-    log_l = np.concatenate([survey.kept.log_l, tally.kept.log_l])
-    if survey.n_allowed == survey.n > 0 and np.ptp(log_l) == 0:
-        # A flat likelihood is its own average, but for a patch too small to have been hit.
-        return Answer(float(log_l[0]), min(error, 1 / survey.n), tally.kept, tuple(doubts))
-    return Answer(tally.log_z, error, tally.kept, tuple(doubts))
+def leads_of(state: State) -> Leads:
+    search, fit = state.search, state.fit
+    sample = max(state.measurement.draws.kept, fit.pilot.kept, fit.pool, key=len)
+    if not len(sample):
+        return replace(search.leads, guesses=(*search.leads.guesses, *search.peaks.z[:, None]))
+    searched = state.stage not in SEARCH_STAGES and not (search.cut_short or search.unsettled)
+    return Leads(tuple(search.peaks.z[:, None]), sample.z, sample.log_w, searched)
 
 
 @np.errstate(all="ignore")
-def with_survey(space: LatentSpace, state: State, posterior: Cloud) -> Cloud:
+def estimate_of(space: LatentSpace, state: State) -> Estimate:
+    answer, search, draws = answer_of(state), state.search, state.measurement.draws
+    posterior, doubts = _with_survey(space, state, answer.posterior), answer.doubts
+    if search.leads.to_confirm and len(posterior):
+        doubts += (
+            () if resembles(given_cloud(search.leads), posterior) else (caveats.draws_mismatch(),)
+        )
+    diagnostics: dict[str, float | Floats] = {"n_peaks": len(search.peaks)}
+    if draws.n_allowed:
+        diagnostics |= {"effective_size": draws.effective_size, "pareto_k": draws.k}
+    if search.tempering is not None:
+        names = "path_beta", "path_log_z", "path_mean_log_likelihood"
+        diagnostics.update(zip(names, search.tempering.path.T, strict=True))
+    points = posterior.z, posterior.log_w, posterior.log_l
+    return Estimate(answer.log_z, answer.error, *points, doubts, diagnostics)
+
+
+def _measured(state: State, report: audit.Audit) -> Answer:
+    estimate, survey = state.measurement.draws, state.search.survey
+    error, doubts = audit.verdict(estimate, report)
+    if gap := audit.annealing_excess(state.search.tempering, estimate.log_z, error):
+        error, doubts = max(error, gap), [*doubts, caveats.annealing_disagrees(gap)]
+    log_l = np.concatenate([survey.kept.log_l, estimate.kept.log_l])
+    if survey.n_allowed == survey.n > 0 and np.ptp(log_l) == 0:
+        # A flat likelihood is its own average, but for a patch too small to have been hit.
+        return Answer(float(log_l[0]), min(error, 1 / survey.n), estimate.kept, tuple(doubts))
+    return Answer(estimate.log_z, error, estimate.kept, tuple(doubts))
+
+
+@np.errstate(all="ignore")
+def _with_survey(space: LatentSpace, state: State, posterior: Cloud) -> Cloud:
     """Join the draws from the prior to measured ones, by the balance heuristic.
 
     They show any faint floor under the peaks. It adds nothing now, but may under a wider prior.
     """
-    survey, sampler = state.survey.kept, state.sampler
-    if posterior is not state.measure.kept or sampler is None or len(sampler.steps):
+    survey, sampler = state.search.survey.kept, state.fit.sampler
+    if posterior is not state.measurement.draws.kept or sampler is None or len(sampler.steps):
         return posterior
-    survey = survey[survey.log_w > state.measure.log_z - FAINTEST_FLOOR]
+    survey = survey[survey.log_w > state.measurement.draws.log_z - FAINTEST_FLOOR]
     if not len(survey):
         return posterior
-    both, log_ratio = posterior + survey, np.log(state.survey.n / state.measure.n)
+    both, log_ratio = posterior + survey, np.log(state.search.survey.n / state.measurement.draws.n)
     log_q, from_prior = sampler.proposal.log_density(space, both.z), log_prior(both.z)
     source = np.where(np.arange(len(both)) < len(posterior), log_q, from_prior)
     both = both.weighted(both.log_w + source - np.logaddexp(log_q, from_prior + log_ratio))
@@ -75,11 +112,13 @@ def _best_guess(state: State) -> Answer:
     Each can fall far short of the truth but hardly above it, so the error spans up to the highest.
     """
     guesses = [
-        _from_tally(tally, state) for tally in (state.survey, state.pilot) if tally.n_allowed
+        _from_tally(estimate, state)
+        for estimate in (state.search.survey, state.fit.pilot)
+        if estimate.n_allowed
     ]
     if not guesses:
-        return Answer(np.nan, np.inf, state.walkers)
-    peaks, tempering = state.peaks, state.tempering
+        return Answer(np.nan, np.inf, state.fit.walkers)
+    peaks, tempering = state.search.peaks, state.search.tempering
     if len(peaks):
         error = 1 + peaks.z.shape[1] / 2 if peaks.converged[0] else _height_to_go(state)
         guesses.append(replace(guesses[-1], log_z=peaks.log_z, error=error))
@@ -93,16 +132,16 @@ def _best_guess(state: State) -> Answer:
     return replace(best, error=float(max(best.error, shortfall)))
 
 
-def _from_tally(tally: Tally, state: State) -> Answer:
-    error = audit.rough_error(tally)
-    if tally.effective_size < FEWEST_GUIDING_DRAWS and not state.peaks.converged.any():
+def _from_tally(estimate: RunningEstimate, state: State) -> Answer:
+    error = audit.rough_error(estimate)
+    if estimate.effective_size < FEWEST_GUIDING_DRAWS and not state.search.peaks.converged.any():
         error = max(error, _height_to_go(state))
-    return Answer(tally.log_z, error, tally.kept)
+    return Answer(estimate.log_z, error, estimate.kept)
 
 
 def _height_to_go(state: State) -> float:
     """An unseen peak may top the survey's best point by as much as that tops its median."""
-    log_l = state.survey.kept.log_l
+    log_l = state.search.survey.kept.log_l
     return float(1 + log_l.max() - np.median(log_l)) if len(log_l) > 1 else np.inf
 
 
@@ -112,9 +151,9 @@ def _unsearched_error(state: State) -> float:
     They may be like those found, or higher. A log likelihood ratio of H has a noise of about
     sqrt(2H), which serves as the scale on which rival peaks differ.
     """
-    if state.survey.effective_size >= audit.FEWEST_EFFECTIVE_DRAWS:
-        return state.survey.error
-    peaks, log_l = state.peaks, state.broad_sample.log_l
+    if state.search.survey.effective_size >= audit.FEWEST_EFFECTIVE_DRAWS:
+        return state.search.survey.error
+    peaks, log_l = state.search.peaks, state.search.broad_sample.log_l
     if not len(log_l):
         return np.inf
     top = (peaks.log_p - log_prior(peaks.z)).max(initial=log_l.max())

@@ -1,94 +1,173 @@
-"""The engine for a fixed set of parameters: explore, scout, fit, measure, judge."""
+"""The whole course of a run with a fixed set of parameters, and the reason for each turn.
+
+    survey -> climb -> [temper] -> search -> fit <-> pilot -> [anneal] -> audit -> measure -> done
+                                              ^                            |         |
+                                              +------- missed ground ------+---------+
+
+Each function below runs one stage and picks the next. It gives None if the budget is too small.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from marglik.arrays import Floats
-from marglik.engines import caveats
 from marglik.engines.contract import Effort, Estimate, Leads, Status, Target
-from marglik.engines.importance.answer import answer_of, with_survey
-from marglik.engines.importance.checks import audit
+from marglik.engines.importance.answer import answer_of, estimate_of, leads_of
+from marglik.engines.importance.checks.check import Finding
 from marglik.engines.importance.records import RECORDS
-from marglik.engines.importance.settings import SIZES
-from marglik.engines.importance.stages import (
-    exploration,
-    measurement,
-    mode_search,
-    refinement,
-    training,
-)
-from marglik.engines.importance.state import Context, Stage, Start, State
+from marglik.engines.importance.settings import MOST_RETRIES, SIZES
+from marglik.engines.importance.stages import exploration, measurement, mode_search, refinement
+from marglik.engines.importance.state import Context, Stage, State
 from marglik.priors.spaces.space import LatentSpace
 
-__all__ = ["ImportanceEngine", "Start"]
 
-STAGES: dict[Stage, tuple[Callable[[Context, State], State], str]] = {
-    "survey": (exploration.survey, "explore"),
-    "adopt": (exploration.adopt, "fit"),
-    "climb": (exploration.first_climbs, "explore"),
-    "temper": (exploration.temper, "explore"),
-    "scout": (mode_search.scout_round, "scout"),
-    "pilot": (refinement.pilot, "fit"),
-    "fit": (refinement.fit, "fit"),
-    "train": (training.train, "fit"),
-    "anneal": (refinement.anneal, "fit"),
-    "audit": (measurement.audit, "judge"),
-    "measure": (measurement.measure, "measure"),
-    "done": (measurement.measure, "done"),
+def adopt(run: Context, state: State) -> State:
+    # Given draws take the place of exploring.
+    return exploration.adopt(run, state).then("fit")
+
+
+def survey(run: Context, state: State) -> State:
+    state, enough = exploration.survey(run, state)
+    return state.then("climb" if enough else "survey")
+
+
+def climb(run: Context, state: State) -> State:
+    state, is_plain = exploration.first_climbs(run, state)
+    # Tempering would teach nothing about a lone Gaussian peak.
+    return state.then("search" if is_plain else "temper")
+
+
+def temper(run: Context, state: State) -> State | None:
+    if not exploration.can_temper(run, state):
+        return _begin_fitting(run, exploration.last_climbs(run, state))
+    state, arrived = exploration.temper(run, state)
+    return state.then("search" if arrived else "temper")
+
+
+def search(run: Context, state: State) -> State | None:
+    state, found = mode_search.search_round(run, state)
+    if state.search.tempering is None and not exploration.is_alone(run, state.search.peaks):
+        return state.then("temper")  # The peak was not alone after all.
+    if not found.is_settled and state.search.rounds < run.sizes.search_rounds:
+        return state
+    return _begin_fitting(run, state.with_search(unsettled=found.was_finding_modes))
+
+
+def _begin_fitting(run: Context, state: State) -> State | None:
+    if len(state.fit.pool):
+        return state.then("fit")
+    if not len(state.search.peaks):
+        return None
+    # With no sample to fit, the peaks are tried as they are.
+    return exploration.with_laplace_proposal(run, state).then("pilot")
+
+
+def fit(run: Context, state: State) -> State:
+    return refinement.fit(run, state).then("pilot")
+
+
+def pilot(run: Context, state: State) -> State | None:
+    if (tried := refinement.pilot(run, state)) is None:
+        return None
+    state, found = tried
+    if found.is_good:
+        return state.then("audit")
+    if not found.has_stalled:
+        return state.then("fit")
+    # No proposal fits, so either the draws are annealed or their number makes up for it.
+    return state.then("anneal" if found.is_heavy_tailed else "audit")
+
+
+def anneal(run: Context, state: State) -> State:
+    state, is_done = refinement.anneal(run, state)
+    return state.then("audit" if is_done else "anneal")
+
+
+def audit(run: Context, state: State) -> State | None:
+    if not state.fit.pilot.n_allowed:
+        return None
+    caveats = []
+    for finding in measurement.check(run, state):
+        if finding.missed is not None and _may_retry(run, state):
+            return measurement.learn_from(run, state, finding).then("fit")
+        caveats += [finding.caveat] if finding.caveat else []
+    if (audited := measurement.audit(run, state)) is None:
+        return None
+    state, finding = audited
+    if finding.missed is not None and _may_retry(run, state):
+        return measurement.learn_from(run, state, finding).then("fit")
+    return state.with_measurement(caveats=tuple(caveats)).then("measure")
+
+
+def measure(run: Context, state: State) -> State | None:
+    if state.stage == "done" and state.search.cut_short:
+        return None  # More draws cannot make up for the search.
+    if (measured := measurement.measure(run, state)) is None:
+        return None
+    state = measured
+    if state.measurement.draws.n < state.measurement.planned:
+        return state
+    found, is_doubted = measurement.review(run, state), bool(answer_of(state).doubts)
+    if not found.is_done and found.needs_refit and _may_retry(run, state):
+        state = state.with_fit(pilot=state.measurement.draws)
+        return measurement.learn_from(run, state, Finding(found.heaviest)).then("fit")
+    if found.is_done or found.is_hopeless or is_doubted:
+        # A run that is untrusted whatever its error gains nothing from more draws.
+        gave_up = (found.is_hopeless or is_doubted) and not state.search.cut_short
+        return state.with_measurement(gave_up=gave_up).then("done")
+    return state.with_measurement(planned=found.draws_wanted).then("measure")
+
+
+def _may_retry(run: Context, state: State) -> bool:
+    """A refit throws the measurement away, so there must be calls left for both."""
+    cost = min(state.measurement.planned * state.sampler.cost, run.target.n_calls)
+    return state.measurement.retries < MOST_RETRIES and run.target.calls_left > 2 * cost
+
+
+# Each stage, with the phase that users see. A finished run measures on if tol is made smaller.
+STAGES: dict[Stage, tuple[Callable[[Context, State], State | None], str]] = {
+    "adopt": (adopt, "fit"),
+    "survey": (survey, "explore"),
+    "climb": (climb, "explore"),
+    "temper": (temper, "explore"),
+    "search": (search, "search"),
+    "fit": (fit, "fit"),
+    "pilot": (pilot, "fit"),
+    "anneal": (anneal, "fit"),
+    "audit": (audit, "check"),
+    "measure": (measure, "measure"),
+    "done": (measure, "done"),
 }
 
 
 class ImportanceEngine:
-    def __init__(
-        self, space: LatentSpace, tol: float, effort: Effort, start: Start | None = None
-    ) -> None:
-        self.space, self.tol, self.sizes, self.given = space, tol, SIZES[effort], start
-
     records = RECORDS
 
-    def leads(self, state: State) -> Leads:
-        return Leads(tuple(state.peaks.z[:, None]))
+    def __init__(self, space: LatentSpace, tol: float, effort: Effort) -> None:
+        self.space, self.tol, self.sizes = space, tol, SIZES[effort]
 
     def start(self, leads: Leads) -> State:
-        return State.blank("survey" if self.given is None else "adopt", self.space.ndim)
+        return State.blank("survey" if leads.draws is None else "adopt", self.space.ndim, leads)
 
-    def step(self, state: State, target: Target, rng: np.random.Generator) -> State:
-        run = Context(self.space, target, rng, self.tol, self.sizes, self.given)
+    def step(self, state: State, target: Target, rng: np.random.Generator) -> State | None:
+        run = Context(self.space, target, rng, self.tol, self.sizes)
         # Forbidden points are -inf throughout, and every step masks what follows from that.
         with np.errstate(all="ignore"):
             return STAGES[state.stage][0](run, state)
 
     def finished(self, state: State) -> bool:
-        return state.stage == "done" and (state.gave_up or answer_of(state).error <= self.tol)
+        gave_up = state.measurement.gave_up
+        return state.stage == "done" and (gave_up or answer_of(state).error <= self.tol)
 
     def status(self, state: State) -> Status:
         answer, to_go = answer_of(state), None
-        if state.sampler is not None and state.stage in ("measure", "done"):
-            to_go = max(0, state.planned - state.measure.n) * state.sampler.cost
+        if state.stage in ("measure", "done"):
+            due = state.measurement.planned - state.measurement.draws.n
+            to_go = max(0, due) * state.sampler.cost
         return Status(STAGES[state.stage][1], answer.log_z, answer.error, to_go)
 
+    def leads(self, state: State) -> Leads:
+        return leads_of(state)
+
     def conclude(self, state: State) -> Estimate:
-        answer = answer_of(state)
-        posterior = with_survey(self.space, state, answer.posterior)
-        doubts = [*state.caveats, *answer.doubts]
-        if self.given is not None and len(posterior):
-            with np.errstate(all="ignore"):
-                if not audit.resembles(exploration.given_cloud(self.given), posterior):
-                    doubts.append(caveats.draws_mismatch())
-        diagnostics: dict[str, float | Floats] = {}
-        if state.measure.n_allowed:
-            diagnostics["effective_size"] = state.measure.effective_size
-            diagnostics["pareto_k"] = state.measure.k
-        if state.tempering is not None:
-            names = "path_beta", "path_log_z", "path_mean_log_likelihood"
-            diagnostics.update(zip(names, state.tempering.path.T, strict=True))
-        return Estimate(
-            answer.log_z,
-            answer.error,
-            posterior.z,
-            posterior.log_w,
-            posterior.log_l,
-            tuple(doubts),
-            diagnostics,
-        )
+        return estimate_of(self.space, state)

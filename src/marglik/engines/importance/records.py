@@ -1,5 +1,6 @@
 """The lasting name of each class that a checkpoint of this engine may hold."""
 
+from marglik.engines.contract import Leads
 from marglik.engines.importance.checks.audit import Audit
 from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.peaks import Peaks
@@ -9,15 +10,16 @@ from marglik.engines.importance.proposals.network_piece import NetworkPiece
 from marglik.engines.importance.proposals.proposal import Piece, Proposal
 from marglik.engines.importance.proposals.triangular import Triangular
 from marglik.engines.importance.proposals.warps import Affine, LogOdds, Margins, Radial
-from marglik.engines.importance.running_estimate import Tally
+from marglik.engines.importance.running_estimate import RunningEstimate
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.samplers.tempering import Tempering
-from marglik.engines.importance.state import State
+from marglik.engines.importance.state import Fit, Measurement, Search, State
 from marglik.numerics.gaussians import Gaussians
 from marglik.verdict import Caveat
 
 RECORDS: dict[str, type] = {
     "caveat": Caveat,
+    "leads": Leads,
     "importance.affine": Affine,
     "importance.audit": Audit,
     "importance.cloud": Cloud,
@@ -32,8 +34,11 @@ RECORDS: dict[str, type] = {
     "importance.proposal": Proposal,
     "importance.radial": Radial,
     "importance.sampler": Sampler,
-    "importance.state": State,
-    "importance.tally": Tally,
+    "importance.run": State,
+    "importance.search": Search,
+    "importance.fit": Fit,
+    "importance.measurement": Measurement,
+    "importance.estimate": RunningEstimate,
     "importance.tempering": Tempering,
     "importance.terms": Terms,
     "importance.triangular": Triangular,

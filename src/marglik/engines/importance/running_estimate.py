@@ -20,7 +20,7 @@ def kept_size(ndim: int) -> int:
 
 
 @dataclass(frozen=True)
-class Tally:
+class RunningEstimate:
     kept: Cloud
     largest: Floats
     n: int = 0
@@ -30,14 +30,14 @@ class Tally:
     k: float = np.inf
 
     @classmethod
-    def empty(cls, ndim: int) -> "Tally":
+    def empty(cls, ndim: int) -> "RunningEstimate":
         return cls(Cloud.empty(ndim), np.empty(0))
 
-    def adding(self, draws: Cloud, rng: np.random.Generator) -> "Tally":
+    def adding(self, draws: Cloud, rng: np.random.Generator) -> "RunningEstimate":
         allowed = draws.allowed()
         largest = np.sort(np.concatenate([self.largest, allowed.log_w]))[-LARGEST_KEPT:]
         n_allowed = self.n_allowed + len(allowed)
-        return Tally(
+        return RunningEstimate(
             (self.kept + allowed).thinned(kept_size(draws.z.shape[1]), rng),
             largest,
             self.n + len(draws),

@@ -12,6 +12,19 @@ import numpy as np
 from marglik.runtime.checkpoints.trees import Arrays, flatten
 
 ENGINES = {"engine": "importance", "atoms": "atoms"}
+STAGES = {"scout": "search", "train": "fit"}
+FIELDS = {
+    "sightings": "typical",
+    "scouting_rounds": "rounds",
+    "fits": "rounds",
+    "measure": "draws",
+}
+GROUPS = {
+    "search": "survey peaks trail sightings tempering scouting_rounds dry_rounds",
+    "fit": "walkers pool pilot pool_log_z seeds sampler replaced unlearnt variances fits step",
+    "measurement": "measure audit planned retries gave_up",
+}
+FLAGS = {"search_cut_short": "cut_short", "modes_unsettled": "unsettled"}
 SEARCH_STAGES = ("survey", "climb", "temper", "scout")
 
 
@@ -22,7 +35,7 @@ def migrated(meta: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     return meta | {
         "position": flatten(position, arrays),
         "leads": flatten(leads(state["fields"], arrays), arrays),
-        "state": state,
+        "state": state if state["record"] == "atoms.state" else _in_three_records(state["fields"]),
         "journal": journal,
     }
 
@@ -37,7 +50,22 @@ def _renamed(node: Any) -> Any:
     _, package, *_, name = re.split("[.:]", node["class"])
     name = re.sub("(?<!^)(?=[A-Z])", "_", name).lower()
     prefix = f"{ENGINES[package]}." if package in ENGINES else ""
-    return {"record": prefix + name, "fields": _renamed(node["fields"])}
+    fields = {key.replace("flares", "scale_curves"): each for key, each in node["fields"].items()}
+    return {"record": prefix + name, "fields": _renamed(fields)}
+
+
+def _in_three_records(state: dict[str, Any]) -> dict[str, Any]:
+    groups = {
+        group: {FIELDS.get(name, name): state[name] for name in names.split() if name in state}
+        for group, names in GROUPS.items()
+    }
+    caveats = {each["fields"]["code"]: each for each in state["caveats"]["tuple"]}
+    groups["search"] |= {flag: caveats.pop(code, None) is not None for code, flag in FLAGS.items()}
+    grave = [each for each in caveats.values() if each["fields"]["blocks_trust"]]
+    groups["measurement"]["caveats"] = {"tuple": grave}
+    fields = {name: {"record": f"importance.{name}", "fields": groups[name]} for name in groups}
+    stage = STAGES.get(state["stage"], state["stage"])
+    return {"record": "importance.run", "fields": {"stage": stage, **fields}}
 
 
 def _array(record: dict[str, Any], field: str, arrays: Arrays) -> np.ndarray:

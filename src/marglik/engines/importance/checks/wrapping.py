@@ -3,7 +3,10 @@
 import numpy as np
 
 from marglik.arrays import Floats
+from marglik.engines.caveats import wraps_around
 from marglik.engines.contract import Target
+from marglik.engines.importance.checks.audit import FEWEST_EFFECTIVE_DRAWS
+from marglik.engines.importance.checks.check import Finding, Trial
 from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.proposals.charts import bounded_chart
 from marglik.numerics.weights import normalised
@@ -13,7 +16,14 @@ TAIL_SHARES = np.array([0.0005, 0.001, 0.002, 0.004])  # of the posterior, beyon
 NEAR_AN_END = 1.5  # a latent; the last 7% of the prior
 
 
-def across_the_ends(space: LatentSpace, target: Target, posterior: Cloud) -> Cloud:
+def check_wrapping(trial: Trial) -> Finding:
+    if trial.pilot.effective_size < FEWEST_EFFECTIVE_DRAWS or len(trial.sampler.steps):
+        return Finding()
+    missed = trial.unreached(_across_the_ends(trial.space, trial.target, trial.pilot.kept))
+    return Finding() if missed is None else Finding(missed, wraps_around(), is_apart=True)
+
+
+def _across_the_ends(space: LatentSpace, target: Target, posterior: Cloud) -> Cloud:
     """The draws nearest each end of a bounded prior, mirrored to its other end.
 
     Climbers seldom start in the piece that lies there, and chains seldom jump to it.

@@ -243,9 +243,7 @@ def part_way_up(space: LatentSpace, target: Target, peaks: Peaks, below: Floats)
     return Peaks(z, climbers.heights, invertible(roots, z), np.zeros(1, bool))[usable]
 
 
-def has_pedestal(
-    space: LatentSpace, target: Target, peaks: Peaks, rng: np.random.Generator
-) -> bool:
+def has_slab(space: LatentSpace, target: Target, peaks: Peaks, rng: np.random.Generator) -> bool:
     """Does the mass along rays from the first peak rise again, as from a broad base under it?"""
     rays, ratio, rise = 8, 1.5, 1.0
     piece = peaks[:1].piece(space)
@@ -254,7 +252,7 @@ def has_pedestal(
     white = rng.standard_normal((rays, 1, space.ndim))
     white *= np.sqrt(space.ndim) / np.linalg.norm(white, axis=2, keepdims=True)
     white = (white * radii[:, None]).reshape(-1, space.ndim)
-    z = piece.from_base(space, piece.gaussians.colour(white, np.zeros(len(white), int)))
+    z = piece.from_base(space, piece.gaussians.unwhiten(white, np.zeros(len(white), int)))
     z[(np.abs(z) > reach_of(peaks.z)).any(axis=1)] = np.nan
     cloud = Cloud.evaluate(z, target)
     density = cloud.log_p - to_chart(space, cloud.z, piece.chart)[1]

@@ -84,16 +84,16 @@ class Regressor:
         residuals = self.table[i] - linear @ self.table[:i]
         # The mean and the scale each mislead the other's fit, so they take turns.
         for _ in range(2):
-            flare = self._flare(i, residuals)
-            linear, bend, residuals = self._mean(i, linear, residuals, flare)
-            if bend is None and flare is None:
+            scale_curve = self._scale_curve(i, residuals)
+            linear, bend, residuals = self._mean(i, linear, residuals, scale_curve)
+            if bend is None and scale_curve is None:
                 break
-        if flare is not None:
+        if scale_curve is not None:
             residuals = residuals / self.table[SCALE_ROW]
         freedom = max(self.count - 2 * np.count_nonzero(linear), self.count / 2)
-        return linear, bend, flare, 0.5 * np.log(self.counts @ residuals**2 / freedom + 1e-28)
+        return linear, bend, scale_curve, 0.5 * np.log(self.counts @ residuals**2 / freedom + 1e-28)
 
-    def _flare(self, i: int, residuals: Floats) -> Curve | None:
+    def _scale_curve(self, i: int, residuals: Floats) -> Curve | None:
         size, squares = 2 * i - 1, residuals**2 + 1e-28
         logs = 0.5 * np.log(squares + 1e-6 * squares.mean())
         total, cross = self.counts @ logs**2, self.scale_values[:size] @ (self.counts * logs)
@@ -113,13 +113,13 @@ class Regressor:
         return Curve(terms[chosen], coefficients)
 
     def _mean(
-        self, i: int, linear: Floats, residuals: Floats, flare: Curve | None
+        self, i: int, linear: Floats, residuals: Floats, scale_curve: Curve | None
     ) -> tuple[Floats, Curve | None, Floats]:
         table, weights, head = self.table, self.counts, self.gram
         parents = 1 + np.argsort(-np.abs(linear[1:]))[:MAIN_PARENTS]
         terms = self._hinges(parents[np.abs(linear[parents]) > 0.2])
-        if flare is not None:
-            table[SCALE_ROW] = np.exp(bounded(flare(table)))
+        if scale_curve is not None:
+            table[SCALE_ROW] = np.exp(bounded(scale_curve(table)))
             weights = weights / table[SCALE_ROW] ** 2
             head = gram_of(table[: i + 1], weights)
             # In a hierarchy the data pull an effect off its group's mean by variance x distance.

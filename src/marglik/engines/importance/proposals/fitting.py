@@ -11,16 +11,16 @@ from marglik.engines.importance.proposals.proposal import Piece
 from marglik.engines.importance.proposals.recipes import Recipe, best_warps, is_rotated, recipes_for
 from marglik.engines.importance.proposals.triangular import Triangular
 from marglik.engines.importance.proposals.warps import LogOdds, Margins
-from marglik.numerics.clustering import from_shares, grow, islands, responsibilities
+from marglik.numerics.clustering import clusters, from_shares, grow, responsibilities
 from marglik.numerics.gaussians import Gaussians, squared_norm
 from marglik.numerics.weights import log_sum
 from marglik.priors.spaces.space import LatentSpace
 
 HELD_OUT_SHARE = 0.15
 SMALLEST_SHARE = 0.08  # the worse of two fits still guards the tails of the better
-MOST_WARPED_ISLANDS = 12
+MOST_WARPED_CLUSTERS = 12
 MIXTURE_ROWS = 3000
-EXTRAPOLATED_SHARE = 0.6  # relative to the island's other pieces
+EXTRAPOLATED_SHARE = 0.6  # relative to the cluster's other pieces
 LARGEST_STRETCH = 4.0
 NECK_LATENT = -0.5  # a scale that stays above it is far from zero
 NECK_ALLOWANCE = 0.1  # nats a point
@@ -45,7 +45,7 @@ def fit_pieces(
     wide: bool,
     rng: np.random.Generator,
 ) -> list[Piece]:
-    """A plain mixture first, then a warped piece for each island that held-out points prefer.
+    """A plain mixture first, then a warped piece for each cluster that held-out points prefer.
 
     An `ambitious` fit also tries overlapping components, and a `wide` one tries rotations.
     """
@@ -54,21 +54,21 @@ def fit_pieces(
         return [fit_plain(space, cloud, seeds, ambitious)]
     plain = fit_plain(space, cloud[~held].subset(_mixture_rows(space), rng), seeds, ambitious)
     terms, counts = np.maximum(plain.log_terms(space, cloud.z), -1e300), np.exp(cloud.log_w)
-    island_of = islands(responsibilities(terms), counts)
-    home = island_of[terms.argmax(axis=0)]
+    cluster_of = clusters(responsibilities(terms), counts)
+    home = cluster_of[terms.argmax(axis=0)]
     sizes = np.bincount(home, counts)
-    kept, warped = np.zeros(len(island_of)), []
+    kept, warped = np.zeros(len(cluster_of)), []
     recipes = recipes_for(space.ndim, wide)
-    for island in np.argsort(-sizes)[:MOST_WARPED_ISLANDS]:
-        train, test = (home == island) & ~held, (home == island) & held
-        if sizes[island] < 60 + 4 * space.ndim or not test.any():
+    for cluster in np.argsort(-sizes)[:MOST_WARPED_CLUSTERS]:
+        train, test = (home == cluster) & ~held, (home == cluster) & held
+        if sizes[cluster] < 60 + 4 * space.ndim or not test.any():
             break
-        members = island_of == island
+        members = cluster_of == cluster
         log_mass = log_sum(plain.gaussians.log_weights[members])
         winner, (piece, *extrapolated) = _fit_warped(
             space, cloud[train], plain.chart, recipes, ambitious
         )
-        recipes = list(dict.fromkeys([winner, recipes[0]]))  # islands tend to share a shape
+        recipes = list(dict.fromkeys([winner, recipes[0]]))  # clusters tend to share a shape
         piece = piece.scaled(log_mass)
         warped += [extra.scaled(log_mass + np.log(EXTRAPOLATED_SHARE)) for extra in extrapolated]
         advantage = log_sum(piece.log_terms(space, cloud.z[test]), axis=0)

@@ -107,7 +107,7 @@ class Network:
         noise = np.take_along_axis(white, chosen, 0)[0].T.astype(float)
         return noise, chosen[0].T, np.take_along_axis(kernels.log_shares, chosen, 0)[0].sum(axis=0)
 
-    def colour(
+    def unwhiten(
         self, noise: Floats, rng: np.random.Generator, chosen: Ints | None = None
     ) -> tuple[Floats, Floats]:
         """Points from noise, by kernels given or drawn, and those kernels' log probability."""

@@ -42,7 +42,7 @@ class NetworkPiece:
         self, space: LatentSpace, noise: Floats, labels: Ints, rng: np.random.Generator
     ) -> Floats:
         noise = rng.standard_normal(noise.shape) * np.take(WIDTHS, labels)[:, None]
-        return self.frame.from_base(space, self.network.colour(noise, rng)[0])
+        return self.frame.from_base(space, self.network.unwhiten(noise, rng)[0])
 
     def perturb(
         self,
@@ -57,7 +57,7 @@ class NetworkPiece:
         widths = np.take(WIDTHS, labels)
         noise, kernels, before = self.network.whiten(self.frame.to_base(space, z)[0], widths, rng)
         noise, log_ratio = shifted(noise, widths, steps, rng, drift)
-        x, after = self.network.colour(noise, rng, kernels)
+        x, after = self.network.unwhiten(noise, rng, kernels)
         return self.frame.from_base(space, x), log_ratio + after - before
 
 

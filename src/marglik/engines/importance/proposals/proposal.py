@@ -110,7 +110,7 @@ class Piece:
     def draw(
         self, space: LatentSpace, noise: Floats, labels: Ints, rng: np.random.Generator
     ) -> Floats:
-        return self.from_base(space, self.gaussians.colour(noise, labels))
+        return self.from_base(space, self.gaussians.unwhiten(noise, labels))
 
     def perturb(
         self,

@@ -1,4 +1,4 @@
-"""Ways to chain warps, and the choice between them for one island of the posterior."""
+"""Ways to chain warps, and the choice between them for one cluster of the posterior."""
 
 from collections.abc import Callable
 

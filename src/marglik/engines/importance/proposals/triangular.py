@@ -32,30 +32,30 @@ class Triangular:
     offsets: Floats
     log_scales: Floats
     bends: tuple[Curve | None, ...]
-    flares: tuple[Curve | None, ...]
+    scale_curves: tuple[Curve | None, ...]
 
     def forward(self, x: Floats) -> tuple[Floats, Floats]:
         rows = x.T[self.order]
         table = _table(rows, self.low, self.high)
         residuals = rows - self.linear @ rows - self.offsets[:, None]
         log_jacobian = np.full(len(x), -self.log_scales.sum())
-        for i, (bend, flare) in enumerate(zip(self.bends, self.flares, strict=True)):
-            if flare is not None:
-                log_scale = bounded(flare(table))
+        for i, (bend, scale_curve) in enumerate(zip(self.bends, self.scale_curves, strict=True)):
+            if scale_curve is not None:
+                log_scale = bounded(scale_curve(table))
                 table[SCALE_ROW] = np.exp(log_scale)
                 log_jacobian -= log_scale
             if bend is not None:
                 residuals[i] -= bend(table)
-            if flare is not None:
+            if scale_curve is not None:
                 residuals[i] /= table[SCALE_ROW]
         return residuals.T * np.exp(-self.log_scales), log_jacobian
 
     def inverse(self, y: Floats) -> Floats:
         rows = np.ascontiguousarray(y.T) * np.exp(self.log_scales)[:, None]
         table = np.ones((len(rows) + 2, len(y)))
-        for i, (bend, flare) in enumerate(zip(self.bends, self.flares, strict=True)):
-            if flare is not None:
-                table[SCALE_ROW] = np.exp(bounded(flare(table)))
+        for i, (bend, scale_curve) in enumerate(zip(self.bends, self.scale_curves, strict=True)):
+            if scale_curve is not None:
+                table[SCALE_ROW] = np.exp(bounded(scale_curve(table)))
                 rows[i] *= table[SCALE_ROW]
             if bend is not None:
                 rows[i] += bend(table)
@@ -66,13 +66,17 @@ class Triangular:
     @property
     def scale_columns(self) -> Ints:
         """The columns that chiefly set the scale of another, each as often as it does."""
-        flares = [flare.terms.factors for flare in self.flares if flare is not None]
-        return self.order[[factors[1, 0] - 1 for factors in flares]]
+        scale_curves = [
+            scale_curve.terms.factors
+            for scale_curve in self.scale_curves
+            if scale_curve is not None
+        ]
+        return self.order[[factors[1, 0] - 1 for factors in scale_curves]]
 
     @property
     def n_parameters(self) -> float:
         """A term chosen from among many counts as several."""
-        chosen = sum(len(part.terms) for part in self.bends + self.flares if part is not None)
+        chosen = sum(len(part.terms) for part in self.bends + self.scale_curves if part is not None)
         return float(np.count_nonzero(self.linear) + 4 * chosen)
 
 
@@ -92,8 +96,8 @@ def causal_order(x: Floats, counts: Floats) -> Ints:
         slopes = np.log(residuals + 1e-4 * (residuals @ weights)[:, None] + 1e-300) @ (
             weights * cause
         )
-        flared = (residuals * np.exp(bounded(-np.outer(slopes, cause)))) @ weights
-        gains[j] = np.log(before / (np.minimum(residuals @ weights, flared) + 1e-30))
+        rescaled = (residuals * np.exp(bounded(-np.outer(slopes, cause)))) @ weights
+        gains[j] = np.log(before / (np.minimum(residuals @ weights, rescaled) + 1e-30))
     np.fill_diagonal(gains, 0.0)
     advantage, order = gains - gains.T, _hubs(x, counts)
     left = [column for column in range(len(rows)) if column not in order]
@@ -119,13 +123,15 @@ def fit_triangular(x: Floats, counts: Floats, order: Ints) -> Triangular:
     low, high = rows.min(axis=1) - margin, rows.max(axis=1) + margin
     regressor = Regressor(_table(rows, low, high), counts)
     linear, offsets, log_scales = np.zeros((ndim, ndim)), np.zeros(ndim), np.zeros(ndim)
-    bends, flares = [], []
+    bends, scale_curves = [], []
     for i in range(ndim):
-        coefficients, bend, flare, log_scales[i] = regressor.conditional(i + 1)
+        coefficients, bend, scale_curve, log_scales[i] = regressor.conditional(i + 1)
         offsets[i], linear[i, :i] = coefficients[0], coefficients[1:]
         bends.append(bend)
-        flares.append(flare)
-    return Triangular(order, low, high, linear, offsets, log_scales, tuple(bends), tuple(flares))
+        scale_curves.append(scale_curve)
+    return Triangular(
+        order, low, high, linear, offsets, log_scales, tuple(bends), tuple(scale_curves)
+    )
 
 
 def _table(rows: Floats, low: Floats, high: Floats) -> Floats:

@@ -11,7 +11,8 @@ import numpy as np
 from marglik.arrays import Floats
 from marglik.engines.contract import Target
 from marglik.engines.importance.cloud import Cloud
-from marglik.engines.importance.moves.chains import Chains, adapted
+from marglik.engines.importance.moves.chains import Chains
+from marglik.engines.importance.moves.local import LocalStep, adapted
 from marglik.engines.importance.proposals.proposal import Proposal
 from marglik.priors.spaces.space import LatentSpace
 
@@ -47,7 +48,7 @@ class Sampler:
         log_w = (1 - powers[-2]) * chains.log_weights
         for t in range(len(self.steps), 0, -1):
             chains.power = powers[t]
-            chains.wander(self.steps[t - 1])
+            chains.make(LocalStep(self.steps[t - 1]))
             log_w += (powers[t] - powers[t - 1]) * chains.log_weights
         return log_w
 
@@ -72,7 +73,7 @@ class Sampler:
         log_w = powers[1] * chains.log_weights
         for t in range(1, self.cost):
             chains.power = powers[t]
-            taken = chains.wander(self.steps[t - 1])
+            taken = chains.make(LocalStep(self.steps[t - 1]))
             if tune is not None and t < len(tune):
                 tune[t] = adapted(tune[t - 1], taken)
             log_w += (powers[t + 1] - powers[t]) * chains.log_weights

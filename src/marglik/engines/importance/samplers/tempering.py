@@ -7,9 +7,10 @@ import numpy as np
 from marglik.arrays import Floats
 from marglik.engines.contract import Target
 from marglik.engines.importance.cloud import Cloud
+from marglik.engines.importance.modes.funnel import Funnel
 from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.moves.chains import Chains
-from marglik.engines.importance.moves.funnel import Funnel
+from marglik.engines.importance.moves.schedule import mix
 from marglik.engines.importance.proposals.fitting import fit_plain
 from marglik.engines.importance.proposals.proposal import Piece, Proposal, reach_of
 from marglik.numerics.gaussians import Gaussians
@@ -81,7 +82,7 @@ def advance(
         beta,
         Funnel.fit(space, peaks, cloud),
     )
-    step, jump_rate, memory = chains.mix(state.step, MEMORY, 10 + space.ndim // 3)
+    step, jump_rate, memory = mix(chains, state.step, MEMORY, 10 + space.ndim // 3)
 
     path = np.vstack([state.path, [beta, log_z, chains.log_l.mean()]])
     worst = max(memory, state.worst_memory)

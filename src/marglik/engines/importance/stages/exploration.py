@@ -1,85 +1,79 @@
-"""The stages that find the posterior: survey the prior, climb and temper."""
-
-from dataclasses import replace
+"""The stages that find the posterior: survey the prior or adopt draws, climb, and temper."""
 
 import numpy as np
 
-from marglik.engines import caveats
-from marglik.engines.contract import BudgetSpent
+from marglik.engines.contract import Leads
 from marglik.engines.importance.cloud import Cloud
-from marglik.engines.importance.modes.peaks import Allowance, Peaks, climb, has_pedestal
-from marglik.engines.importance.modes.scouting import scout
+from marglik.engines.importance.modes.multistart import multistart
+from marglik.engines.importance.modes.peaks import Allowance, Peaks, climb, has_slab
 from marglik.engines.importance.proposals.proposal import Proposal, reach_of
-from marglik.engines.importance.running_estimate import Tally, kept_size
+from marglik.engines.importance.running_estimate import kept_size
 from marglik.engines.importance.samplers import tempering
 from marglik.engines.importance.samplers.sampler import Sampler
-from marglik.engines.importance.state import Context, Start, State
+from marglik.engines.importance.settings import (
+    CLIMBING_SHARE,
+    FEWEST_ALLOWED,
+    LAPLACE_EFFICIENCY,
+    MOST_TEMPERED_DIMENSIONS,
+)
+from marglik.engines.importance.state import Context, State
 from marglik.errors import NothingAllowedError
 from marglik.numerics.weights import effective_size
 
-FEWEST_ALLOWED = 30
 SURVEY_FLOATS = 2_000_000
 LAPLACE_TRIAL = 300
-LAPLACE_EFFICIENCY = 0.15
-MOST_TEMPERED_DIMENSIONS = 30  # beyond it, a lone peak is refined directly however poor its shape
 CALLS_PER_PARTICLE = 60  # a guess at what tempering costs, for fitting it into a budget
 FEWEST_PARTICLES = 100
-CLIMBING_SHARE = 0.5  # of the calls that are left
 LAST_CLIMBS = 8
 TRAIL_PER_STEP = 300
 LONGEST_TRAIL = 5000
 
 
-def survey(run: Context, state: State) -> State:
-    """Draw from the prior until enough points are allowed."""
-    ndim, tally = run.space.ndim, state.survey
-    size = min(max(run.sizes.survey, tally.n), SURVEY_FLOATS // ndim, run.target.calls_left // 6)
-    size = min(size, run.sizes.longest_survey - tally.n)
-    draws = Cloud.evaluate(run.rng.standard_normal((max(size, 1), ndim)), run.target)
-    tally = tally.adding(draws.weighted(draws.log_l), run.rng)
-    exhausted = tally.n >= run.sizes.longest_survey or run.target.calls_left < 12
-    if tally.n_allowed < min(FEWEST_ALLOWED, tally.n) and not exhausted:
-        return replace(state, survey=tally)
-    if not tally.n_allowed:
+def survey(run: Context, state: State) -> tuple[State, bool]:
+    """Draw from the prior. Also says whether enough points are allowed, or no more can be tried."""
+    ndim, drawn = run.space.ndim, state.search.survey
+    size = min(max(run.sizes.survey, drawn.n), SURVEY_FLOATS // ndim, run.target.calls_left // 6)
+    size = min(size, run.sizes.longest_survey - drawn.n)
+    draws = Cloud.evaluate(run.space.sample(max(size, 1), run.rng), run.target)
+    drawn = drawn.adding(draws.weighted(draws.log_l), run.rng)
+    exhausted = drawn.n >= run.sizes.longest_survey or run.target.calls_left < 12
+    if exhausted and not drawn.n_allowed:
         raise NothingAllowedError(
-            f"The likelihood was -inf at all {tally.n:,} points tried from the prior (values of "
+            f"The likelihood was -inf at all {drawn.n:,} points tried from the prior (values of "
             "-1e30 or less count as -inf). Check it, or narrow the prior to where it is allowed."
         )
-    return replace(state, stage="climb", survey=tally, trail=_surveyed(tally))
+    enough = exhausted or drawn.n_allowed >= min(FEWEST_ALLOWED, drawn.n)
+    return state.with_search(survey=drawn, trail=drawn.kept.weighted(0.0)), enough
 
 
 def adopt(run: Context, state: State) -> State:
-    """Take the user's draws as the first sample of the posterior."""
-    assert run.start is not None
-    given = given_cloud(run.start).thinned(kept_size(run.space.ndim), run.rng)
-    walkers = Cloud.evaluate(given.resampled(run.sizes.witnesses, run.rng).z, run.target).allowed()
-    if not len(walkers):
+    """Take the draws among the leads as the first sample of the posterior."""
+    given = given_cloud(state.search.leads).thinned(kept_size(run.space.ndim), run.rng)
+    walkers = given.resampled(run.sizes.test_chains, run.rng)
+    if not len(walkers := Cloud.evaluate(walkers.z, run.target).allowed()):
         raise NothingAllowedError(
             "The likelihood is -inf at the draws, so they are not from this model."
         )
     pool, seed = given.distinct().counted(0.5), tempering.prior_piece(run.space.ndim)
-    return replace(state, stage="fit", walkers=walkers, pool=pool, seeds=(seed,))
+    return state.with_fit(walkers=walkers, pool=pool, seeds=(seed,))
 
 
-def given_cloud(start: Start) -> Cloud:
-    """The user's draws. Their likelihoods are not known."""
-    points, log_w = start.points, start.log_weights
-    log_w = np.zeros(len(points)) if log_w is None else log_w
-    return Cloud(points, np.full(len(points), np.nan), log_w)[np.isfinite(log_w)]
+def given_cloud(leads: Leads) -> Cloud:
+    """The draws among the leads. Their likelihoods are not known."""
+    assert leads.draws is not None
+    log_w = np.zeros(len(leads.draws)) if leads.log_weights is None else leads.log_weights
+    return Cloud(leads.draws, np.full(len(log_w), np.nan), log_w)[np.isfinite(log_w)]
 
 
-def first_climbs(run: Context, state: State) -> State:
-    """Climb from the survey. One plain peak needs no tempering."""
-    space, target, trail = run.space, run.target, state.trail
-    start = trail.z[[trail.log_p.argmax()]]
+def first_climbs(run: Context, state: State) -> tuple[State, bool]:
+    """Climb from the survey. Also says whether that found a lone, nearly Gaussian peak."""
+    space, target, trail = run.space, run.target, state.search.trail
     allowance = Allowance(CLIMBING_SHARE)
-    peaks = climb(space, target, start, state.peaks, allowance)
-    if _is_plain(run, peaks):
-        peaks += scout(space, target, peaks, trail, climb_count(run, 0), allowance, run.rng)
-        if is_alone(run, peaks):
-            state = state.doubting(caveats.search_cut_short()) if allowance.ran_out else state
-            return replace(state, stage="scout", peaks=peaks)
-    return begin_tempering(run, replace(state, peaks=peaks))
+    peaks = climb(space, target, trail.z[[trail.log_p.argmax()]], state.search.peaks, allowance)
+    if is_plain := _is_plain(run, peaks):
+        peaks += multistart(space, target, peaks, trail, climb_count(run, 0), allowance, run.rng)
+    is_plain = is_plain and is_alone(run, peaks)
+    return state.with_search(peaks=peaks, cut_short=is_plain and allowance.ran_out), is_plain
 
 
 def climb_count(run: Context, rounds: int) -> int:
@@ -99,7 +93,7 @@ def _is_plain(run: Context, peaks: Peaks) -> bool:
     space = run.space
     if run.sizes.always_temper or space.is_discrete.any() or not peaks.converged.any():
         return False
-    if has_pedestal(space, run.target, peaks, run.rng):
+    if has_slab(space, run.target, peaks, run.rng):
         return False
     if space.ndim > MOST_TEMPERED_DIMENSIONS:
         return True
@@ -108,64 +102,58 @@ def _is_plain(run: Context, peaks: Peaks) -> bool:
     return effective_size(trial.log_w) > LAPLACE_EFFICIENCY * len(trial)
 
 
-def begin_tempering(run: Context, state: State) -> State:
-    if len(state.peaks) and run.target.calls_left < FEWEST_PARTICLES * CALLS_PER_PARTICLE / 2:
-        return _climb_instead(run, state)
-    allowed_share = np.log(state.survey.n_allowed / state.survey.n)
-    begun = tempering.begin(_surveyed(state.survey), float(allowed_share))
-    return replace(state, stage="temper", tempering=begun)
+def can_temper(run: Context, state: State) -> bool:
+    """Whether the budget allows the next step. With no peak to fall back on, it must be tried."""
+    begun = state.search.tempering is not None
+    cost = 20 * _particles(run) if begun else FEWEST_PARTICLES * CALLS_PER_PARTICLE / 2
+    return run.target.calls_left >= cost or not len(state.search.peaks)
 
 
-def _surveyed(tally: Tally) -> Cloud:
-    return tally.kept.weighted(0.0)
+def _particles(run: Context) -> int:
+    affordable = max(FEWEST_PARTICLES, run.target.calls_left // CALLS_PER_PARTICLE)
+    return min(run.sizes.particles + 10 * run.space.ndim, affordable)
 
 
-def temper(run: Context, state: State) -> State:
-    assert state.tempering is not None
-    usual = run.sizes.particles + 10 * run.space.ndim
-    size = min(usual, max(FEWEST_PARTICLES, run.target.calls_left // CALLS_PER_PARTICLE))
-    if run.target.calls_left < 20 * size and len(state.peaks):
-        return _climb_instead(run, state)
-    stepped = tempering.advance(state.tempering, run.space, run.target, state.peaks, size, run.rng)
-    if size < usual / 2:
-        state = state.doubting(caveats.search_cut_short())
+def temper(run: Context, state: State) -> tuple[State, bool]:
+    """One step from the prior toward the posterior. Also says whether it has arrived."""
+    search, size = state.search, _particles(run)
+    last = search.tempering or tempering.begin(
+        search.survey.kept.weighted(0.0), float(np.log(search.survey.n_allowed / search.survey.n))
+    )
+    stepped = tempering.advance(last, run.space, run.target, search.peaks, size, run.rng)
     particles = stepped.particles
-    trail = (state.trail + particles.subset(TRAIL_PER_STEP, run.rng)).subset(LONGEST_TRAIL, run.rng)
-    state = replace(state, tempering=stepped, trail=trail)
+    trail = search.trail + particles.subset(TRAIL_PER_STEP, run.rng)
+    state = state.with_search(
+        tempering=stepped,
+        trail=trail.subset(LONGEST_TRAIL, run.rng),
+        cut_short=search.cut_short or 2 * size < run.sizes.particles + 10 * run.space.ndim,
+    )
     if stepped.beta < 1:
-        return state
-    return replace(
-        state,
-        stage="scout",
+        return state, False
+    state = state.with_search(rounds=0, dry_rounds=0).with_fit(
         walkers=particles,
         pool=particles.counted(1 - stepped.worst_memory / 1.5),
         pool_log_z=stepped.log_z,
         seeds=(stepped.piece,),
         step=stepped.step,
-        dry_rounds=0,
     )
+    return state, True
 
 
-def _climb_instead(run: Context, state: State) -> State:
+def last_climbs(run: Context, state: State) -> State:
     """Where tempering cannot be afforded, climbs are the last chance of a higher peak."""
-    seen, peaks = state.broad_sample.distinct(), state.peaks
-    already_climbed = 1 if state.tempering is None else 0
+    seen, peaks = state.search.broad_sample.distinct(), state.search.peaks
+    already_climbed = 1 if state.search.tempering is None else 0
     allowance, for_measuring = Allowance(CLIMBING_SHARE), run.target.calls_left // 3
     # One at a time, so that the budget leaves some climbs finished and not all of them half-way.
     for start in seen.z[np.argsort(-seen.log_p)][already_climbed:LAST_CLIMBS]:
         peaks += climb(run.space, run.target, start[None], peaks, allowance, blind=True)
         if allowance.ran_out or run.target.calls_left < for_measuring:
             break
-    return hand_over(run, replace(state, peaks=peaks).doubting(caveats.search_cut_short()))
+    return state.with_search(peaks=peaks, cut_short=True)
 
 
-def hand_over(run: Context, state: State) -> State:
-    """Go on to fit the particles or, where there are none, to try the peaks as they are."""
-    space = run.space
-    if len(state.pool):
-        return replace(state, stage="fit")
-    if not len(state.peaks):
-        raise BudgetSpent
-    piece = state.peaks.piece(space)
-    proposal = Proposal.of([piece], reach_of(state.peaks.z))
-    return replace(state, stage="pilot", seeds=(piece.normalised(),), sampler=Sampler(proposal))
+def with_laplace_proposal(run: Context, state: State) -> State:
+    piece = state.search.peaks.piece(run.space)
+    proposal = Proposal.of([piece], reach_of(state.search.peaks.z))
+    return state.with_fit(seeds=(piece.normalised(),), sampler=Sampler(proposal))

@@ -1,173 +1,142 @@
 """The stages that give the answer: audit the frozen sampler, then measure with fresh draws."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from marglik.engines.caveats import search_cut_short, wraps_around
-from marglik.engines.contract import BudgetSpent
-from marglik.engines.importance.checks.audit import (
-    FEWEST_EFFECTIVE_DRAWS,
-    annealing_excess,
-    call_witnesses,
-    check_limits,
-    verdict,
-)
-from marglik.engines.importance.checks.wrapping import across_the_ends
+from marglik.engines.importance.checks.audit import run_test_chains, verdict
+from marglik.engines.importance.checks.check import Check, Finding, Trial
+from marglik.engines.importance.checks.float_limits import check_limits
+from marglik.engines.importance.checks.search_points import check_search_points
+from marglik.engines.importance.checks.wrapping import check_wrapping
 from marglik.engines.importance.cloud import Cloud
-from marglik.engines.importance.running_estimate import Tally
-from marglik.engines.importance.samplers.sampler import Sampler
-from marglik.engines.importance.stages.refinement import (
+from marglik.engines.importance.families.laplace import OUTLIER_CLIMBS, climb_from, climb_outliers
+from marglik.engines.importance.moves.schedule import scatter
+from marglik.engines.importance.running_estimate import RunningEstimate
+from marglik.engines.importance.settings import (
     AIM,
+    BLIND_SPOT,
+    LONGEST_EXTENSION,
     LOOSEST_FIT,
-    MOST_FITS,
-    OUTLIER_CLIMBS,
-    climb_from,
-    climb_outliers,
-    draws_needed,
-    next_fit,
+    REACHED_SHARE,
 )
+from marglik.engines.importance.stages.refinement import draws_needed
 from marglik.engines.importance.state import Context, State
 
-MOST_RETRIES = 5
-SIGHTING_RETRIES = 2
+CHECKS: tuple[Check, ...] = (check_search_points, check_wrapping, check_limits)
+
 BLOCK_FLOATS = 1_000_000
 LARGEST_BLOCK = 50_000  # calls
 SMALLEST_ANNEALED_BLOCK = 500  # draws
-REACHED_SHARE = 1 / 30  # a weight above this share of the planned total is as good as unreached
-LONGEST_EXTENSION = 4.0
-BLIND_SPOT = 0.55
 LESSON_SHARE = 0.08  # of the pool
+FEWEST_TEST_CHAINS = 10
 LONGEST_AUDIT = 6.0  # times the usual number of steps
 
 
-def audit(run: Context, state: State) -> State:
-    """Send out the witnesses. If they find ground that the draws would miss, refit."""
-    assert state.sampler is not None
-    sampler, pilot, sizes = state.sampler, state.pilot, run.sizes
+@dataclass(frozen=True)
+class Review:
+    is_done: bool  # the error is within tol, and nothing speaks against it
+    needs_refit: bool
+    is_hopeless: bool  # more draws would not mend it
+    draws_wanted: int
+    heaviest: Cloud
+
+
+def _trial(run: Context, state: State) -> tuple[Trial, int]:
+    """The sampler on trial, and the number of draws that it would need."""
+    pilot, sampler = state.fit.pilot, state.sampler
     planned = int(min(draws_needed(run, pilot, sampler.cost), 1e12))
     log_limit = pilot.log_z + np.log(planned * REACHED_SHARE)
-    if state.retries < SIGHTING_RETRIES and _may_retry(run, state):
-        strays = _unreached(run, sampler, state.sightings, log_limit)
-        if len(strays) > 1:
-            return _retry(run, state, strays, state.walkers)
-    if pilot.effective_size >= FEWEST_EFFECTIVE_DRAWS and not len(sampler.steps):
-        mirrored = across_the_ends(run.space, run.target, pilot.kept)
-        if len(strays := _unreached(run, sampler, mirrored, log_limit)) > 1:
-            if _may_retry(run, state):
-                # A peak there gives the fit a foothold; the network is slow to find one itself.
-                return _retry(run, climb_from(run, state, strays), strays, state.walkers)
-            state = state.doubting(wraps_around())
+    typical, retries = state.search.typical, state.measurement.retries
+    return Trial(run.space, run.target, sampler, pilot, typical, log_limit, retries), planned
+
+
+def check(run: Context, state: State) -> Iterator[Finding]:
+    """Make each check in turn, for as long as the caller asks."""
+    trial = _trial(run, state)[0]
+    return (each(trial) for each in CHECKS)
+
+
+def audit(run: Context, state: State) -> tuple[State, Finding] | None:
+    """Send out the test chains, and plan the measurement. None if they cannot be afforded."""
+    (trial, planned), sizes, walkers = _trial(run, state), run.sizes, state.fit.walkers
     # A long measurement is worth a long audit, and so is a posterior that has already hidden mass.
-    doubt = 1 + state.retries + LONGEST_AUDIT * state.peaks.tower_over(pilot.kept) / 2
-    length = min(max(planned / (50 * sizes.witnesses), doubt), LONGEST_AUDIT)
-    steps = int(length * sizes.witness_steps)
-    count = min(sizes.witnesses, run.target.calls_left // (3 * (steps + sampler.cost)))
-    if count < 10 or not pilot.n_allowed:
-        raise BudgetSpent
-    start = state.walkers.subset(count // 2, run.rng)
-    start += pilot.kept.resampled(count - len(start), run.rng)
-    report, witnesses = call_witnesses(state.chains(run, start), sampler, steps)
-    state = replace(state, audit=report, measure=Tally.empty(run.space.ndim), planned=planned)
-
-    if report.unreached(log_limit) > max(run.tol / 2, 1.2 / count) and _may_retry(run, state):
-        return _retry(
-            run,
-            state,
-            witnesses[witnesses.log_w >= min(log_limit, witnesses.log_w.max())],
-            witnesses,
-        )
-    limits = check_limits(run.space, run.target, pilot.kept)
-    others = [caveat for caveat in state.caveats if caveat.code not in {c.code for c in limits}]
-    walkers = witnesses.weighted(0.0) + state.walkers[count:]
-    return replace(state, stage="measure", walkers=walkers, caveats=(*others, *limits))
+    doubt = 1 + trial.retries + LONGEST_AUDIT * state.search.peaks.tower_over(trial.pilot.kept) / 2
+    length = min(max(planned / (50 * sizes.test_chains), doubt), LONGEST_AUDIT)
+    steps = int(length * sizes.test_steps)
+    count = min(sizes.test_chains, run.target.calls_left // (3 * (steps + trial.sampler.cost)))
+    if count < FEWEST_TEST_CHAINS:
+        return None
+    start = walkers.subset(count // 2, run.rng)
+    start += trial.pilot.kept.resampled(count - len(start), run.rng)
+    report, ends = run_test_chains(state.chains(run, start), trial.sampler, steps)
+    state = state.with_fit(walkers=ends.weighted(0.0) + walkers[count:]).with_measurement(
+        audit=report, draws=RunningEstimate.empty(run.space.ndim), planned=planned
+    )
+    if report.unreached(trial.log_limit) <= max(run.tol / 2, 1.2 / count):
+        return state, Finding()
+    return state, Finding(ends[ends.log_w >= min(trial.log_limit, ends.log_w.max())])
 
 
-def _unreached(run: Context, sampler: Sampler, seen: Cloud, log_limit: float) -> Cloud:
-    """The points that would weigh too much as draws, with those weights."""
-    if not len(seen):
-        return seen
-    seen = seen.weighted(seen.log_p - sampler.proposal.log_density(run.space, seen.z))
-    return seen[seen.log_w > log_limit]
+def measure(run: Context, state: State) -> State | None:
+    """Add a block of the planned draws, if any are due. None if the budget allows none.
+
+    The number is planned because stopping when the running error dips under tol would bias it.
+    """
+    sampler, estimate = state.sampler, state.measurement.draws
+    if (due := state.measurement.planned - estimate.n) > 0:
+        block = min(BLOCK_FLOATS // run.space.ndim, LARGEST_BLOCK // sampler.cost)
+        size = min(due, max(block, SMALLEST_ANNEALED_BLOCK), run.target.calls_left // sampler.cost)
+        if size < 1:
+            return None
+        estimate = estimate.adding(sampler.draw(run.space, run.target, size, run.rng), run.rng)
+    return _with_blind_spot(run, state.with_measurement(draws=estimate))
 
 
 def _with_blind_spot(run: Context, state: State) -> State:
-    """Allow for tails too thin for the witnesses to notice.
+    """Allow for tails too thin for the test chains to notice.
 
     A posterior that took several fits has shown that it has such tails. Smaller tolerances buy
     longer audits and more draws, which reach further, so the allowance shrinks with them. It grows
     where the draws are few.
     """
-    assert state.audit is not None
-    reached = state.measure.sampling_error / AIM if state.measure.n_allowed else 0.0
-    allowance = max(min(run.tol, LOOSEST_FIT), reached) * BLIND_SPOT * min(state.fits, 3) / 3
-    return replace(state, audit=replace(state.audit, blind_spot=max(allowance, state.unlearnt)))
-
-
-def measure(run: Context, state: State) -> State:
-    """Draw the planned number. Stopping when the running error dips under tol would bias it."""
-    assert state.sampler is not None
-    sampler, tally, state = state.sampler, state.measure, _with_blind_spot(run, state)
-    if state.stage == "done" and search_cut_short() in state.caveats:
-        raise BudgetSpent  # More draws cannot make up for the search.
-    if tally.n >= state.planned:
-        return _review(run, state)
-    block = min(BLOCK_FLOATS // run.space.ndim, LARGEST_BLOCK // sampler.cost)
-    size = min(state.planned - tally.n, max(block, SMALLEST_ANNEALED_BLOCK))
-    size = min(size, run.target.calls_left // sampler.cost)
-    if size < 1:
-        raise BudgetSpent
-    tally = tally.adding(sampler.draw(run.space, run.target, size, run.rng), run.rng)
-    state = _with_blind_spot(run, replace(state, measure=tally))
-    return _review(run, state) if tally.n >= state.planned else state
-
-
-def _review(run: Context, state: State) -> State:
-    """Finish, draw some more, or go back for a better proposal."""
-    assert state.audit is not None
-    tally = state.measure
-    error, doubts = verdict(tally, state.audit)
-    if annealing_excess(state.tempering, tally.log_z, error) and not doubts:
-        return replace(state, stage="done", gave_up=True)
-    if error <= run.tol and not doubts:
-        return replace(state, stage="done")
-    growth = (tally.error / (AIM * run.tol)) ** 2
-    missing = state.audit.missing(tally)
-    is_lumpy = tally.tail_error > tally.sampling_error or missing > run.tol / 2
-    if (doubts or is_lumpy or growth > LONGEST_EXTENSION) and _may_retry(run, state):
-        heavy = tally.kept[np.argsort(-tally.kept.log_w)[:OUTLIER_CLIMBS]]
-        return _retry(run, replace(state, pilot=tally), heavy, state.walkers)
-    hopeless = missing > run.tol and tally.error < run.tol
-    if doubts or hopeless or any(caveat.blocks_trust for caveat in state.caveats):
-        return replace(state, stage="done", gave_up=search_cut_short() not in state.caveats)
-    planned = int(tally.n * np.clip(growth, 1.3, LONGEST_EXTENSION))
-    return replace(state, stage="measure", planned=planned)
-
-
-def _may_retry(run: Context, state: State) -> bool:
-    assert state.sampler is not None
-    affordable = run.target.calls_left > 2 * min(
-        state.planned * state.sampler.cost, run.target.n_calls
+    audit = state.measurement.audit
+    assert audit is not None
+    reached = (
+        state.measurement.draws.sampling_error / AIM if state.measurement.draws.n_allowed else 0.0
     )
-    return state.retries < MOST_RETRIES and affordable
+    allowance = max(min(run.tol, LOOSEST_FIT), reached) * BLIND_SPOT * min(state.fit.rounds, 3) / 3
+    return state.with_measurement(
+        audit=replace(audit, blind_spot=max(allowance, state.fit.unlearnt))
+    )
 
 
-def _retry(run: Context, state: State, strays: Cloud, walkers: Cloud) -> State:
+def review(run: Context, state: State) -> Review:
+    estimate, report = state.measurement.draws, state.measurement.audit
+    assert report is not None
+    error, doubts = verdict(estimate, report)
+    growth, missing = (estimate.error / (AIM * run.tol)) ** 2, report.missing(estimate)
+    is_heavy_tailed = estimate.tail_error > estimate.sampling_error or missing > run.tol / 2
+    return Review(
+        is_done=error <= run.tol and not doubts,
+        needs_refit=bool(doubts) or is_heavy_tailed or growth > LONGEST_EXTENSION,
+        is_hopeless=bool(doubts) or (missing > run.tol and estimate.error < run.tol),
+        draws_wanted=int(estimate.n * np.clip(growth, 1.3, LONGEST_EXTENSION)),
+        heaviest=estimate.kept[np.argsort(-estimate.kept.log_w)[:OUTLIER_CLIMBS]],
+    )
+
+
+def learn_from(run: Context, state: State, finding: Finding) -> State:
     """Teach the next fit about the places that the last one missed."""
-    state = climb_outliers(run, state, strays[np.argsort(-strays.log_w)[:OUTLIER_CLIMBS]])
-    size = min(run.sizes.witnesses, run.target.calls_left // 100 + 1)
-    start = strays.weighted(0.0).resampled(size, run.rng)
-    chains = state.chains(run, start)
-    chains.scatter(run.sizes.witness_steps)
-    total = max(np.exp(state.pool.log_w).sum(), state.pilot.effective_size)
+    missed, fit = finding.missed, state.fit
+    assert missed is not None
+    # A peak there gives the fit a foothold; the network is slow to find one itself.
+    state = (climb_from if finding.is_apart else climb_outliers)(run, state, missed)
+    size = min(run.sizes.test_chains, run.target.calls_left // 100 + 1)
+    chains = state.chains(run, missed.weighted(0.0).resampled(size, run.rng))
+    scatter(chains, run.sizes.test_steps)
+    total = max(np.exp(fit.pool.log_w).sum(), fit.pilot.effective_size)
     lesson = chains.cloud.weighted(min(0.0, np.log(LESSON_SHARE * total / size)))
-    return replace(
-        state,
-        stage=next_fit(run, state, failed=True),
-        pool=state.pool + lesson,
-        pool_log_z=state.pilot.log_z,
-        walkers=walkers.weighted(0.0) + state.walkers[len(walkers) :],
-        retries=state.retries + 1,
-        fits=min(state.fits, MOST_FITS - 2),
-        variances=(),
-    )
+    state = state.with_fit(pool=fit.pool + lesson, pool_log_z=fit.pilot.log_z, variances=())
+    return state.with_measurement(retries=state.measurement.retries + 1)

@@ -1,12 +1,12 @@
-"""The stage that looks for further modes, and decides when to stop looking."""
+"""The stage that looks for further modes by climbing from scattered starts."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from marglik.arrays import Bools, Floats
-from marglik.engines import caveats
 from marglik.engines.importance.cloud import Cloud
+from marglik.engines.importance.modes.multistart import homes, multistart, sweep, tops
 from marglik.engines.importance.modes.peaks import (
     CROWD,
     Allowance,
@@ -16,23 +16,15 @@ from marglik.engines.importance.modes.peaks import (
     part_way_up,
     uncovered,
 )
-from marglik.engines.importance.modes.scouting import homes, scout, sweep, tops
 from marglik.engines.importance.proposals.charts import bounded_chart
 from marglik.engines.importance.proposals.proposal import Proposal
-from marglik.engines.importance.stages.exploration import (
-    CLIMBING_SHARE,
-    begin_tempering,
-    climb_count,
-    hand_over,
-    is_alone,
-)
+from marglik.engines.importance.settings import CLIMBING_SHARE, NEGLIGIBLE_MASS, RUGGED_ROUNDS
+from marglik.engines.importance.stages.exploration import climb_count
 from marglik.engines.importance.state import Context, State
 from marglik.priors.spaces.space import LatentSpace
 
-MOST_SIGHTINGS = 3000
-NEGLIGIBLE_MASS = 2e-3
+MOST_TYPICAL = 3000
 RIDGE_SHARE = 0.2
-RUGGED_ROUNDS = 2
 MOST_SWEEP_DOUBLINGS = 4
 LARGEST_SWEEP = 600_000
 CHEAP_CLIMB_DIMENSIONS = 5
@@ -42,34 +34,41 @@ MOST_BLIND_STARTS = 60
 MOST_FOLLOWED = 4
 
 
-def scout_round(run: Context, state: State) -> State:
-    """Search, more widely each round, until nothing that matters turns up."""
-    space, sizes, rounds = run.space, run.sizes, state.scouting_rounds
-    if len(state.walkers) and not rounds:
-        state = replace(state, peaks=_climb_from_particles(run, state))
-    climbs = climb_count(run, rounds)
-    if rounds and not state.dry_rounds:
-        climbs = max(climbs, len(state.peaks.main(state.peaks.log_z)) // 2)
+@dataclass(frozen=True)
+class Round:
+    is_settled: bool  # enough rounds in a row have found nothing
+    was_finding_modes: bool
+
+
+def search_round(run: Context, state: State) -> tuple[State, Round]:
+    """One round of multistart, wider than the last."""
+    space, fit, rounds = run.space, state.fit, state.search.rounds
+    if len(fit.walkers) and not rounds:
+        state = state.with_search(peaks=_climb_from_particles(run, state))
+    search, climbs = state.search, climb_count(run, rounds)
+    if rounds and not search.dry_rounds:
+        climbs = max(climbs, len(search.peaks.main(search.peaks.log_z)) // 2)
     allowance = Allowance(CLIMBING_SHARE)
     found, seen = _search_once(run, state, climbs, allowance)
-    if allowance.ran_out:
-        state = state.doubting(caveats.search_cut_short())
-    peaks, seeds = state.peaks + found, list(state.seeds)
+    peaks, seeds = search.peaks + found, list(fit.seeds)
 
     # Climbers stranded along one ridge would pass for new peaks for ever.
-    far_off = uncovered(space, found, seeds, state.pool_log_z + (10 + space.ndim) * (rounds > 0))
-    missed = found[far_off | found.converged & uncovered(space, found, seeds, state.pool_log_z)]
-    log_total = np.logaddexp(peaks.log_z, state.pool_log_z)
+    far_off = uncovered(space, found, seeds, fit.pool_log_z + (10 + space.ndim) * (rounds > 0))
+    missed = found[far_off | found.converged & uncovered(space, found, seeds, fit.pool_log_z)]
+    log_total = np.logaddexp(peaks.log_z, fit.pool_log_z)
     log_negligible = log_total + np.log(NEGLIGIBLE_MASS)
     if missed.log_z > log_negligible:
         missed = _off_known_hills(run, missed, peaks, log_negligible)
-    dry = 0 if missed.log_z > log_negligible else state.dry_rounds + 1
+    dry = 0 if missed.log_z > log_negligible else search.dry_rounds + 1
     high = seen[seen.log_p > _typical_floor(state)]
-    sightings = (state.sightings + high).subset(MOST_SIGHTINGS, run.rng)
-    state = replace(state, peaks=peaks, trail=seen[:0], sightings=sightings)
-    state = replace(state, scouting_rounds=rounds + 1, dry_rounds=dry)
-    if state.tempering is None and not is_alone(run, peaks):
-        return begin_tempering(run, replace(state, scouting_rounds=0))
+    state = state.with_search(
+        peaks=peaks,
+        trail=seen[:0],
+        typical=(search.typical + high).subset(MOST_TYPICAL, run.rng),
+        rounds=rounds + 1,
+        dry_rounds=dry,
+        cut_short=search.cut_short or allowance.ran_out,
+    )
 
     # Where most climbs end at peaks not seen before, one dry round proves little.
     rugged = found.converged.sum() > max(2, climbs / 3)
@@ -77,17 +76,9 @@ def scout_round(run: Context, state: State) -> State:
     # Tempering that lost one mode may have lost more, though a sweep sees all in few dimensions.
     lost = dry <= rounds and space.ndim > SWEPT_DIMENSIONS
     wanted = 1 + RUGGED_ROUNDS * (rugged or uneven or crowded) + lost
-    if dry < wanted and rounds + 1 < sizes.scouting_rounds and not allowance.ran_out:
-        return state
-    doubts = []
     overflowed = peaks.is_full and peaks.log_masses[-1] > peaks.log_masses[0] - 5
-    if overflowed or _share_in_modes(missed, peaks, log_total) > max(run.tol, NEGLIGIBLE_MASS):
-        doubts.append(caveats.modes_unsettled(len(peaks)))
-    elif rugged:
-        doubts.append(caveats.many_peaks(len(peaks)))
-    elif uneven and not sizes.always_temper:
-        doubts.append(caveats.uneven_peaks())
-    return hand_over(run, state.doubting(*doubts))
+    finding = _share_in_modes(missed, peaks, log_total) > max(run.tol, NEGLIGIBLE_MASS)
+    return state, Round(dry >= wanted or allowance.ran_out, overflowed or finding)
 
 
 def _off_known_hills(run: Context, missed: Peaks, peaks: Peaks, log_negligible: float) -> Peaks:
@@ -112,9 +103,9 @@ def _share_in_modes(missed: Peaks, peaks: Peaks, log_total: float) -> float:
 
 def _climb_from_particles(run: Context, state: State) -> Peaks:
     space, target = run.space, run.target
-    starts = tops(state.walkers, state.seeds[0], space)
-    peaks = state.peaks + climb(space, target, starts, state.peaks, Allowance(1 / 4))
-    if peaks.tower_over(state.walkers) and target.calls_left > 20 * space.ndim**2:
+    starts = tops(state.fit.walkers, state.fit.seeds[0], space)
+    peaks = state.search.peaks + climb(space, target, starts, state.search.peaks, Allowance(1 / 4))
+    if peaks.tower_over(state.fit.walkers) and target.calls_left > 20 * space.ndim**2:
         peaks += part_way_up(space, target, peaks, starts[:1])
     return peaks
 
@@ -123,19 +114,19 @@ def _search_once(
     run: Context, state: State, climbs: int, allowance: Allowance
 ) -> tuple[Peaks, Cloud]:
     """The new peaks, and the points that the climbers' starts were chosen from."""
-    space, target, peaks, seen = run.space, run.target, state.peaks, state.trail
+    space, target, peaks, seen = run.space, run.target, state.search.peaks, state.search.trail
     uneven = _are_uneven(space, peaks)
-    doublings = min(state.scouting_rounds + 2 * uneven, MOST_SWEEP_DOUBLINGS)
+    doublings = min(state.search.rounds + 2 * uneven, MOST_SWEEP_DOUBLINGS)
     usual = min(run.sizes.sweep * 2**doublings, LARGEST_SWEEP)
     size = min(usual, target.calls_left // 5)
     # Only a dense sweep hits the narrowest modes.
     allowance.ran_out |= uneven and size < usual / 2
-    if not size and not len(state.walkers):
+    if not size and not len(state.fit.walkers):
         return Peaks.none(space.ndim), seen
     if len(peaks) and size:
-        seen = sweep(space, target, peaks, state.walkers, size, climbs, run.rng) + seen
+        seen = sweep(space, target, peaks, state.fit.walkers, size, climbs, run.rng) + seen
     explored = _explored(space, state)
-    found = scout(space, target, peaks, seen, climbs, allowance, run.rng, explored)
+    found = multistart(space, target, peaks, seen, climbs, allowance, run.rng, explored)
     modes = _count_modes(space, state, peaks + found)
     if modes > 1 and space.ndim > SWEPT_DIMENSIONS:
         # Enough blind starts that one more mode like these would very likely catch a climber.
@@ -147,21 +138,23 @@ def _search_once(
 
 
 def _count_modes(space: LatentSpace, state: State, peaks: Peaks) -> int:
-    """At least this many modes matter, by the peaks or by the particles' islands."""
+    """At least this many modes matter, by the peaks or by the particles' clusters."""
     count = len(peaks.main(peaks.log_z))
-    if not len(state.walkers):
+    if not len(state.fit.walkers):
         return count
-    held = homes(space, state.seeds[0], state.walkers)[1].max() + 1
+    held = homes(space, state.fit.seeds[0], state.fit.walkers)[1].max() + 1
     peaks = peaks[peaks.log_masses > peaks.log_z - 5]
-    return max(count, held + uncovered(space, peaks, list(state.seeds), state.pool_log_z).sum())
+    return max(
+        count, held + uncovered(space, peaks, list(state.fit.seeds), state.fit.pool_log_z).sum()
+    )
 
 
 def _typical_floor(state: State) -> float:
     """About the lowest log density that posterior draws have."""
-    if len(state.walkers):
-        return float(np.quantile(state.walkers.log_p, 0.02)) - 2
-    ndim = state.peaks.z.shape[1]
-    return float(state.peaks.log_p.max(initial=-np.inf)) - ndim / 2 - 1.5 * ndim**0.5 - 2
+    if len(state.fit.walkers):
+        return float(np.quantile(state.fit.walkers.log_p, 0.02)) - 2
+    ndim = state.search.peaks.z.shape[1]
+    return float(state.search.peaks.log_p.max(initial=-np.inf)) - ndim / 2 - 1.5 * ndim**0.5 - 2
 
 
 def _are_uneven(space: LatentSpace, peaks: Peaks) -> bool:
@@ -176,12 +169,15 @@ def _are_uneven(space: LatentSpace, peaks: Peaks) -> bool:
 
 def _explored(space: LatentSpace, state: State) -> Explored | None:
     """A test for points in the bulk of the particles, from where climbing would teach nothing."""
-    if not len(state.walkers) or space.ndim <= CHEAP_CLIMB_DIMENSIONS:
+    if not len(state.fit.walkers) or space.ndim <= CHEAP_CLIMB_DIMENSIONS:
         return None
-    proposal = Proposal.of(list(state.seeds), np.empty(0))
-    floor = np.quantile(state.walkers.log_p, 0.1)
-    log_q = proposal.log_density(space, state.walkers.z)
-    thinnest, heaviest = np.quantile(log_q, 0.05), np.quantile(state.walkers.log_p - log_q, 0.95)
+    proposal = Proposal.of(list(state.fit.seeds), np.empty(0))
+    floor = np.quantile(state.fit.walkers.log_p, 0.1)
+    log_q = proposal.log_density(space, state.fit.walkers.z)
+    thinnest, heaviest = (
+        np.quantile(log_q, 0.05),
+        np.quantile(state.fit.walkers.log_p - log_q, 0.95),
+    )
 
     def explored(z: Floats, log_p: Floats) -> Bools:
         log_q = proposal.log_density(space, z)

@@ -1,7 +1,7 @@
-"""A move along a funnel: shrink or stretch a point's distance from a very narrow peak.
+"""The shape of a funnel, from a peak that is far narrower than the posterior's sample.
 
-Steps shaped by a fitted density stall where the sample ends, but a climber goes far down the neck,
-and the directions in which it finds the posterior thin are the ones to scale.
+A climber goes far down the neck, and the directions in which it finds the posterior thin are the
+ones that scale together.
 """
 
 from dataclasses import dataclass
@@ -11,14 +11,13 @@ import numpy as np
 from marglik.arrays import Bools, Floats
 from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.peaks import Peaks
-from marglik.engines.importance.proposals.charts import from_chart, to_chart
+from marglik.engines.importance.proposals.charts import to_chart
 from marglik.numerics.clustering import covariance_root, moments
 from marglik.numerics.gaussians import squared_norm
 from marglik.priors.spaces.space import LatentSpace
 
 THIN = 0.15  # the peak's width as a share of the sample's
 MOST_APEXES = 16
-LOG_STEP_RANGE = (-1.5, 0.7)  # log of the standard deviation of the log stretch
 
 
 @dataclass(frozen=True)
@@ -60,14 +59,3 @@ class Funnel:
         log_distance -= weights @ log_distance / weights.sum()
         slope = (weights * log_distance) @ (y - mean) / (weights @ log_distance**2 + 1e-300)
         return cls(chart, apex, projector, thin.shape[1], slope - projector @ slope)
-
-    def propose(
-        self, space: LatentSpace, z: Floats, rng: np.random.Generator
-    ) -> tuple[Floats, Floats]:
-        """New latents, and the log Jacobian of the map that took each row there."""
-        y, log_jacobian = to_chart(space, z, self.chart)
-        log_stretch = rng.normal(size=len(z)) * np.exp(rng.uniform(*LOG_STEP_RANGE, len(z)))
-        y = y + np.expm1(log_stretch)[:, None] * ((y - self.apex) @ self.projector.T)
-        moved = from_chart(space, y + np.outer(log_stretch, self.drift), self.chart)
-        new_log_jacobian = to_chart(space, np.nan_to_num(moved), self.chart)[1]
-        return moved, self.rank * log_stretch + log_jacobian - new_log_jacobian

@@ -1,11 +1,12 @@
-"""The stage for posteriors that mixtures fit badly: gather examples, and train the network."""
-
-from dataclasses import replace
+"""The family for posteriors that mixtures fit badly: gather examples, and train the network."""
 
 import numpy as np
 
 from marglik.arrays import Floats, Ints
 from marglik.engines.importance.cloud import Cloud
+from marglik.engines.importance.families.laplace import safety_net
+from marglik.engines.importance.families.pool import HEAVY_WEIGHT
+from marglik.engines.importance.moves.local import LocalStep
 from marglik.engines.importance.proposals.balancing import balanced
 from marglik.engines.importance.proposals.charts import bounded_chart, choose_chart, to_chart
 from marglik.engines.importance.proposals.descent import trained
@@ -14,13 +15,16 @@ from marglik.engines.importance.proposals.network_piece import NetworkPiece, net
 from marglik.engines.importance.proposals.proposal import Part, Piece, Proposal, reach_of
 from marglik.engines.importance.proposals.warps import Affine
 from marglik.engines.importance.samplers.sampler import Sampler
-from marglik.engines.importance.stages.refinement import HEAVY_WEIGHT, safety_net
 from marglik.engines.importance.state import Context, State
 from marglik.numerics.clustering import covariance_root, moments
 from marglik.numerics.gaussians import Gaussians
 from marglik.numerics.weights import log_sum
 from marglik.priors.spaces.space import LatentSpace
 
+MOST_DIMENSIONS = 64
+FEWEST_CALLS = 15_000
+POOR_VARIANCE = 5.0  # mixtures that keep more than this after two fits seldom lose it
+FAIR_VARIANCE = 0.5  # below it, the network has too little to gain
 STEPS, STEPS_PER_DIMENSION = 250, 18  # of descent, in each round
 MOST_EXAMPLES = 60_000
 EXAMPLE_FLOATS = 2_500_000
@@ -35,53 +39,63 @@ LARGEST_NEED = 6.0  # log weight
 SLICES = np.array([0.2, 0.5, 0.8])
 
 
-def train(run: Context, state: State) -> State:
-    assert state.sampler is not None
+def suits(run: Context, state: State) -> bool:
+    """Mixtures take far less time than the network, so they get a few rounds first."""
+    fit, ndim = state.fit, run.space.ndim
+    if not fit.pilot.n_allowed:
+        return False
+    if network_in(state.sampler.proposal):
+        return True
+    variance, failed_a_check = min(fit.variances[-2:], default=0.0), not fit.variances
+    tried = fit.rounds >= 2 and variance > max(POOR_VARIANCE, ndim / 3)
+    tried |= (fit.rounds >= 4 and failed_a_check) or (fit.rounds >= 6 and variance > FAIR_VARIANCE)
+    return tried and 1 < ndim <= MOST_DIMENSIONS and run.target.calls_left > FEWEST_CALLS
+
+
+def fitted(run: Context, state: State) -> State:
     space, old = run.space, state.sampler.proposal
     state = _with_examples(run, state)
-    pool, sample = state.pool, state.pool.thinned(SAMPLE_ROWS, run.rng)
+    pool, sample = state.fit.pool, state.fit.pool.thinned(SAMPLE_ROWS, run.rng)
     units, steps = 48 if space.ndim <= 16 else 64, STEPS + STEPS_PER_DIMENSION * space.ndim
     last = network_in(old) or NetworkPiece.of(
         _frame(space, sample.counted()), Network.random(space.ndim, units, run.rng), rounds=0
     )
     x, log_jacobian = last.frame.to_base(space, pool.z)
-    log_p = pool.log_p - log_jacobian - state.pool_log_z
+    log_p = pool.log_p - log_jacobian - state.fit.pool_log_z
     network = trained(last.network, x, log_p, pool.log_w, steps, run.rng)
-    plain = list(state.seeds)
+    plain = list(state.fit.seeds)
     parts: list[Part] = [
         NetworkPiece.of(last.frame, network, last.rounds + 1),
         *(piece.scaled(np.log(PLAIN_SHARE)) for piece in plain),
         *safety_net(run, state, plain),
     ]
     proposal = Proposal.of(parts, np.maximum(old.reach, reach_of(pool.z)))
-    return replace(
-        state,
-        stage="pilot",
+    return state.with_fit(
         sampler=Sampler(balanced(space, proposal, old.mixtures, sample)),
         replaced=old,
-        fits=state.fits + 1,
-        variances=state.variances if last.rounds else (),
+        variances=state.fit.variances if last.rounds else (),
     )
 
 
 def _with_examples(run: Context, state: State) -> State:
     """Add the pilot's draws to the pool, and the states of chains sent where the fit is thin."""
-    tally, pool = state.pilot, state.pool[np.isfinite(state.pool.log_l)]
-    draws = tally.kept
-    capped = draws.weighted(np.minimum(draws.log_w, tally.log_total + np.log(LARGEST_DRAW_SHARE)))
+    estimate, pool = state.fit.pilot, state.fit.pool[np.isfinite(state.fit.pool.log_l)]
+    draws = estimate.kept
+    capped = draws.weighted(
+        np.minimum(draws.log_w, estimate.log_total + np.log(LARGEST_DRAW_SHARE))
+    )
     # Too low a guess does little harm, but too high a one would push the network off the examples.
-    log_z = float(log_sum(capped.log_w) - np.log(tally.n))
+    log_z = float(log_sum(capped.log_w) - np.log(estimate.n))
     both = sum((c.weighted(c.log_w - log_sum(c.log_w)) for c in (capped, pool)), draws[:0])
     looks = _neglected(run, state, both.thinned(2 * SAMPLE_ROWS, run.rng), log_z)
     light = draws.weighted(np.minimum(draws.log_w, log_z + np.log(HEAVY_WEIGHT))).counted()
     pool = pool.weighted(pool.log_w + np.log(KEPT_WEIGHT)) + light + looks
     size = min(MOST_EXAMPLES, EXAMPLE_FLOATS // run.space.ndim)
-    return replace(state, pool=pool.thinned(size, run.rng), pool_log_z=log_z)
+    return state.with_fit(pool=pool.thinned(size, run.rng), pool_log_z=log_z)
 
 
 def _neglected(run: Context, state: State, known: Cloud, log_z: float) -> Cloud:
     """The loss needs no true sample of the posterior, so these chains are free to lean."""
-    assert state.sampler is not None
     need = known.log_p - state.sampler.proposal.log_density(run.space, known.z) - log_z
     known = known.weighted(known.log_w + np.clip(need, 0, LARGEST_NEED) / 2)
     count = min(500 + 50 * min(run.space.ndim, 25), 1 + run.target.calls_left // 100)
@@ -89,7 +103,7 @@ def _neglected(run: Context, state: State, known: Cloud, log_z: float) -> Cloud:
     chains.power = LEANING
     for _ in range(LOOKS):
         for step in LOOK_STEPS:
-            chains.wander(step)
+            chains.make(LocalStep(step))
         looks += chains.cloud
     return looks.distinct()
 

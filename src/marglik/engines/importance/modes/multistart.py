@@ -8,7 +8,7 @@ from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.peaks import Allowance, Explored, Peaks, climb
 from marglik.engines.importance.proposals.charts import bounded_chart, from_chart, to_chart
 from marglik.engines.importance.proposals.proposal import Piece, reach_of
-from marglik.numerics.clustering import islands, responsibilities
+from marglik.numerics.clustering import clusters, responsibilities
 from marglik.numerics.gaussians import squared_norm
 from marglik.priors.spaces.space import LatentSpace
 
@@ -20,7 +20,7 @@ MOST_TOPS = 3
 VALLEY_PROBES = np.array([0.15, 0.5])
 
 
-def scout(
+def multistart(
     space: LatentSpace,
     target: Target,
     peaks: Peaks,
@@ -57,17 +57,17 @@ def scout(
 
 
 def tops(cloud: Cloud, piece: Piece, space: LatentSpace) -> Floats:
-    """The best point of each island of the mixture, and of its best few components; best first."""
+    """The best point of each cluster of the mixture, and of its best few components; best first."""
     cloud = cloud[np.argsort(-cloud.log_p)]
-    labels, island_of = homes(space, piece, cloud)
-    firsts = [np.sort(np.unique(key, return_index=True)[1]) for key in (labels, island_of[labels])]
+    labels, cluster_of = homes(space, piece, cloud)
+    firsts = [np.sort(np.unique(key, return_index=True)[1]) for key in (labels, cluster_of[labels])]
     return cloud.z[np.union1d(firsts[0][:MOST_TOPS], firsts[1])]
 
 
 def homes(space: LatentSpace, piece: Piece, cloud: Cloud) -> tuple[Ints, Ints]:
-    """Each point's component, and each component's island."""
+    """Each point's component, and each component's cluster."""
     terms = np.maximum(piece.log_terms(space, cloud.z), -1e300)
-    return terms.argmax(axis=0), islands(responsibilities(terms), np.ones(len(cloud)))
+    return terms.argmax(axis=0), clusters(responsibilities(terms), np.ones(len(cloud)))
 
 
 def sweep(
