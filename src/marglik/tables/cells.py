@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 import pandas as pd
 
@@ -10,7 +11,8 @@ from marglik.errors import InputError
 SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", *SPREADSHEET_ERRORS)
 # These can name a category, so they mean "missing" only among numbers and dates.
-MISSING_NUMBER = frozenset({*MISSING, "None", "none", "null", "na", "NaT", "-", "--", ".", "?"})
+_MISSING_WORDS = r"None none null na n.a. NAN NaT \nodata - -- . .. ... : ?"
+MISSING_NUMBER = frozenset({*MISSING, *_MISSING_WORDS.split(), "\u2013", "\u2014", "\u2026"})
 
 _MINUS = "\u2212"
 _SPACERS = " \u00a0\u202f\u2009'\u2019"
@@ -19,7 +21,7 @@ _SPACERS = " \u00a0\u202f\u2009'\u2019"
 def _number_pattern(decimal: str, grouping: str) -> str:
     whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{grouping}{_SPACERS}][0-9]{{3}})+)"
     digits = rf"(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)"
-    return rf"[-+{_MINUS}]?(?:{digits}(?:[eEdD][-+{_MINUS}]?[0-9]+)?|[iI]nf(?:inity)?)"
+    return rf"[-+{_MINUS}]?(?:{digits}(?:[eEdD][-+{_MINUS}]?[0-9]+)?|(?i:inf(?:inity)?))"
 
 
 # By decimal mark. While the mark is unknown, a comma could be either, so it is not accepted.
@@ -30,23 +32,25 @@ _NUMBER = {
 }
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
-_CLOCK = r"(?:,?[ T]\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|[-+][\d:]+))?)?"
-YEAR_FIRST_DATE = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_CLOCK}|\d{{4}}[-/]\d\d"
+CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|[-+][\d:]+))?"
+_CLOCK = rf"(?:,?[ T]{CLOCK})?"
+YEAR_FIRST_DATE = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_CLOCK}"
 NUMBERED_DATE = rf"\d\d?[-/.]\d\d?[-/.](?:\d{{4}}|\d\d){_CLOCK}"
-WORDED_DATE = (
-    rf"(?:\d\d?[-. ]+{_MONTH}[-, ]+(?:\d{{4}}|\d\d)|{_MONTH}[- ](?:\d\d?,? )?\d{{4}}){_CLOCK}"
-)
-DATE = re.compile(f"{YEAR_FIRST_DATE}|{NUMBERED_DATE}|{WORDED_DATE}")
+WORDED_DATE = rf"(?:\d\d?[-. ]*{_MONTH}[-, ]*|{_MONTH}[- ](?:\d\d?,? )?)(?:\d{{4}}|\d\d){_CLOCK}"
+PERIOD = rf"\d{{4}}(?:[-/]\d\d|[- ]?M\d\d?|[- ]?Q[1-4]|[- ]{_MONTH})|\d\d?[-/]\d{{4}}"
+DATE = re.compile(f"{YEAR_FIRST_DATE}|{NUMBERED_DATE}|{WORDED_DATE}|{PERIOD}")
 _VALUE = re.compile(f"{_NUMBER['.']}|{_NUMBER[',']}|{DATE.pattern}")
+VALUE, FIGURES, WORD, EMPTY = "vfw-"
 
 
-def is_value(cell: str) -> bool:
-    """Whether the cell is a number or a date in some spelling."""
-    return _VALUE.fullmatch(cell) is not None
-
-
-def is_text(cell: str) -> bool:
-    return cell not in MISSING_NUMBER and not is_value(cell)
+@lru_cache(maxsize=2**16)
+def kind_of(cell: str) -> str:
+    """A VALUE is a number or a date; FIGURES are digits among signs, as in <0.1, $5 or 12:30."""
+    if cell in MISSING_NUMBER:
+        return EMPTY
+    if _VALUE.fullmatch(cell):
+        return VALUE
+    return FIGURES if re.fullmatch(r"\W*\d[\d\W]*", cell) else WORD
 
 
 def decimal_mark(cells: Iterable[tuple[int, str]], *, points_may_group: bool) -> str | None:

@@ -11,11 +11,14 @@ import pandas as pd
 
 from marglik.arrays import Bools, Floats, Ints
 from marglik.errors import InputError
-from marglik.tables.cells import DATE, as_text, counted, listed, parse_numbers
+from marglik.tables.cells import DATE, MISSING_NUMBER, as_text, counted, listed, parse_numbers
 
 # In fewer rows than this, measurements might go up in ones by chance.
 FEWEST_COUNTED = 10
+# With more different cells than this, one like 25-29 is a slip among numbers, and not a category.
+MOST_BANDS = 25
 _NUMBER_LIKE = "[-+\u2212<>~($€£ ]*[.,]?[0-9][0-9.,' \u00a0]*([eE][-+]?[0-9]+)?[-)%€ ]*"
+_BAND = "[$€£]?[0-9.,]+ ?(?:(?:-|\u2013|to) ?[$€£]?[0-9.,]+|[+])"  # as in 25-29 or 65+
 
 
 @dataclass(frozen=True)
@@ -130,14 +133,21 @@ def holds_numbers(frame: pd.DataFrame, name: str) -> bool:
     if column.dtype.kind in "mM" or isinstance(column.dtype, pd.CategoricalDtype):
         return False
     # Currency, per cent and the other decimal mark must end in a message, not in categories.
-    spelt = as_text(column).dropna().str.fullmatch(_NUMBER_LIKE)
-    return bool(len(spelt) and spelt.mean() >= 0.5 and not holds_dates(column))
+    text = as_text(column).dropna()
+    text = text[~text.isin(MISSING_NUMBER)]
+    if not len(text) or text.str.fullmatch(_NUMBER_LIKE).mean() < 0.5 or holds_dates(column):
+        return False
+    is_band = text.str.fullmatch(_BAND).any() or text.str.match("[<>]").all()
+    return not (is_band and text.nunique() <= min(MOST_BANDS, len(text) / 2))
 
 
 def holds_dates(column: pd.Series) -> bool:
     if column.dtype.kind in "biufcM":
         return column.dtype.kind == "M"
-    return any(map(DATE.fullmatch, as_text(column.dropna()[:20])))
+    text = as_text(column.dropna().iloc[:20])
+    return 2 * sum(map(bool, map(DATE.fullmatch, text))) >= max(
+        1, (~text.isin(MISSING_NUMBER)).sum()
+    )
 
 
 def numbers_of(frame: pd.DataFrame, name: str) -> Floats:
@@ -150,10 +160,11 @@ def numbers_of(frame: pd.DataFrame, name: str) -> Floats:
         parsed, is_other = parse_numbers(text, frame.attrs.get("decimal"))
         if is_other.any():
             at = int(is_other.to_numpy().argmax())
-            hint = " If that is a number, pass --decimal." if "," in text.iloc[at] else ""
+            hint = "pass --decimal" if "," in text.iloc[at] else "write NA if it is missing"
             raise InputError(
                 f"Column {name!r} must hold numbers, but {place(frame, at)} has the text "
-                f"{listed([text.iloc[at]])} ({counted(is_other.sum(), 'such cell')}).{hint}"
+                f"{listed([text.iloc[at]])} ({counted(is_other.sum(), 'such cell')}). "
+                f"Mend it, or {hint}."
             )
         numbers = parsed.to_numpy(float)
     if np.isinf(numbers).any():
@@ -197,14 +208,14 @@ def _default_names(frame: pd.DataFrame, notes: list[str]) -> list[str]:
     ]
     if others := [name for name in frame.columns if name not in names]:
         notes.append(f"Left out {listed(others)}: text, dates, row labels or empty.")
-    counters = [name for name in names if _counts_rows(frame[name])]
+    counters = [name for name in names if counts_rows(frame[name])]
     if 0 < len(counters) < len(names):
         notes.append(f"Left out {listed(counters)}, which only numbers the rows.")
         return [name for name in names if name not in counters]
     return names
 
 
-def _counts_rows(column: pd.Series) -> bool:
+def counts_rows(column: pd.Series) -> bool:
     if column.dtype.kind not in "iuf" or len(column) < FEWEST_COUNTED:
         return False
     return bool((np.diff(column.to_numpy(float, na_value=np.nan)) == 1).all())
@@ -224,14 +235,3 @@ def _refuse_redundant(values: Floats, names: list[str]) -> None:
 
 def _folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def other_numeric_columns(frame: Any, *taken: str | None) -> list[str]:
-    skipped = [find_column(frame, name) for name in taken if name] + [frame.attrs.get("row_labels")]
-    return [
-        name
-        for name in frame.columns
-        if name not in skipped
-        and holds_numbers(frame, find_column(frame, name))
-        and frame[name].notna().any()
-    ]

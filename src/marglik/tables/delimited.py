@@ -3,131 +3,148 @@
 import csv
 import io
 import re
-from collections import Counter
-from itertools import accumulate
 
-import charset_normalizer
 import pandas as pd
+from bs4 import UnicodeDammit
 
 from marglik.errors import InputError
-from marglik.tables.cells import (
-    DATE,
-    MISSING,
-    SPREADSHEET_ERRORS,
-    counted,
-    decimal_mark,
-    is_text,
-    listed,
-)
-from marglik.tables.layout import SAMPLE_ROWS, Layout, Rows, find_layout
+from marglik.tables.cells import MISSING, SPREADSHEET_ERRORS, VALUE, WORD, decimal_mark, kind_of
+from marglik.tables.layout import Layout, Rows, Shape, find_layout, find_shape
 
-# In order of trust: nearly any bytes are valid Windows-1252.
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-# Commas and spaces come last because they also occur inside numbers and names.
-DELIMITERS = [";", "\t", "|", ",", " "]
 _ONE_COLUMN = "\x1f"
-_SAMPLE_CHARACTERS = 2_000_000
-_SNIFFED_LINES = 60
-_QUOTED_CELL = re.compile(r'(?<![^,;|\t\n ])"(?:[^"]|""){0,1000}"')
-_ERRORS = "|".join(re.escape(error) for error in SPREADSHEET_ERRORS)
-_COMMENT = re.compile(rf"^(?: *(?!{_ERRORS})#|```|sep=.$).*", re.MULTILINE)
+# Commas and spaces come last because they also occur inside numbers and names.
+DELIMITERS = [";", "\t", "|", ",", " ", _ONE_COLUMN]
+# The layout is sought in about this much of each end of a long file.
+_SAMPLE_CHARACTERS, _SAMPLE_LINES = 50_000, (30, 300)
+_NO_ERROR = f"(?!{'|'.join(map(re.escape, SPREADSHEET_ERRORS))})"
+_COMMENT = re.compile(rf" *{_NO_ERROR}#|```|sep=.$")
+_NUMBERED_ROW = re.compile(r"#[\w-]+[,;|\t ].*\d")  # as in "#17,3.5"
+_PREFIX = re.compile(r"^\s*(?:[#%!*]+|//)?\s*(?:[\w ]+[:=]\s+)?")
+_NAMES_FOLLOW = re.compile(r"(?i)^(data|col(umn)?s?|fields|names|variables|labels) ?[:=]\s*")
+_GAPS = (r"\s+(?![(\[])", r"\s\s+|\t|,\s*")
+_OPEN_QUOTE = re.compile(r'(?:^|[,;|\t ])"(?:[^"]|"")*$')
+# Before 3.1, pandas by default drops every digit after the seventeenth, zeros included.
+_IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
+_PRECISION = {} if _IS_EXACT else {"float_precision": "round_trip"}
 
 
 def read_delimited(
     raw: bytes, decimal: str | None, delimiter: str | None, header: int | None
-) -> tuple[pd.DataFrame, Layout, str | None]:
-    """The rows of data indexed by line, their layout, and their decimal mark."""
-    text = _decode(raw)
-    lines = _first_lines(text)
-    plain = {at: line for at, line in lines.items() if line.strip() and not _COMMENT.match(line)}
-    separator = delimiter or _sniff_delimiter(list(plain.values()), decimal)
-    remarks = {at: line.lstrip("# ") for at, line in lines.items() if line.lstrip().startswith("#")}
-    rows = _split(plain, separator)
-    comments = _split({at: remarks[at] for at in remarks if at not in plain}, separator)
-    layout = find_layout(rows, comments, header, spaced=separator.isspace())
-    body = {line: row for line, row in rows.items() if line >= layout.first_line}
+) -> tuple[pd.DataFrame, Rows, Layout, str | None]:
+    """The data indexed by line, the rows at each end, their layout, and the decimal mark."""
+    text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    text = text.replace("\0", "")  # the padding of fixed-width fields
+    if re.search(r"[\x01-\x08]|\x1a\n.", text[:1000]):
+        raise InputError("It is not text. Save it as CSV, .xlsx or .parquet.")
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    lines = ["", *text.rstrip("\x1a").split("\n")]  # numbered from 1
+    wrapped = _join_wrapped_cells(lines) if '"' in text else {}
+    reach = sorted([*_SAMPLE_LINES, _SAMPLE_CHARACTERS * len(lines) // (len(text) + 1)])[1]
+    has_comments = "#" in text
+    del text  # it is as large as the file
+    while True:
+        tail = range(max(reach, len(lines) - reach), len(lines))
+        sample = {at: lines[at] for at in [*range(min(reach, len(lines))), *tail]}
+        try:
+            separator, rows, layout = _survey(sample, decimal, delimiter, header)
+            if 2 * reach >= len(lines) or layout.first_line < reach <= tail[0] < layout.last_line:
+                break
+        except InputError:
+            if 2 * reach >= len(lines) or reach > _SAMPLE_CHARACTERS:
+                raise
+        reach *= 8
+    span = range(layout.first_line, layout.last_line + 1)
+    body = {line: row for line, row in rows.items() if line in span}
+    width = max(len(layout.names), *map(len, body.values()))
+    for at, parts in wrapped.items():
+        bare = (_split(part.replace('"', ""), separator) for part in parts)
+        if at in span and sum(len(row) == width and layout.shape.fits(row) for row in bare) > 1:
+            raise InputError(
+                f"A quote opens on line {at} and closes on line {at + len(parts) - 1}, which makes "
+                "one cell of the rows between. Remove the quotes, or double them."
+            )
     if separator == "," and not delimiter and decimal != ".":
         _refuse_split_decimals(body, layout)
     decimal = decimal or decimal_mark(
         ((line, cell) for line, row in body.items() for cell in row),
         points_may_group=separator == ";",
     )
+    if len(layout.names) == 1 and separator == " ":
+        separator, width = _ONE_COLUMN, 1
+    comments = _blank_comments(lines, span, layout, separator) if has_comments else []
+    data = "\n".join([*lines[span.start : span.stop], ""]).encode(errors="replace")
+    del lines
+    frame = _parse(data, span, separator, decimal, width)
+    if separator == " " and not layout.is_triangle:
+        _refuse_short_rows(frame, data, len(layout.names))
+    joined = [at + 1 + n for at, parts in wrapped.items() for n in range(len(parts) - 1)]
+    frame = frame.drop(comments + joined, errors="ignore") if comments or joined else frame
+    frame.attrs["comments"] = comments
+    return frame, rows, layout, decimal
 
-    text = text.split("\n", layout.first_line - 1)[-1]
-    if "#" in text or "`" in text:
-        text, n_comments = _COMMENT.subn("", text)
-        if n_comments:
-            layout.notes.append(f"Skipped {counted(n_comments, 'comment line')} among the rows.")
-    width = max(len(layout.names), *map(len, body.values()))
-    frame = _parse(text, separator, decimal, width, layout.first_line)
+
+def _join_wrapped_cells(lines: list[str]) -> dict[int, list[str]]:
+    """Put each row with line breaks inside quotes on its first line. Returns the rows as were."""
+    wrapped = {}
+    odd = iter([at for at, line in enumerate(lines) if line.count('"') % 2])
+    for at in odd:
+        if _OPEN_QUOTE.search(lines[at]) and lines[at][0] != "#" and (end := next(odd, 0)):
+            wrapped[at] = lines[at : end + 1]
+            lines[at : end + 1] = [" ".join(wrapped[at])] + [""] * (end - at)
+    return wrapped
+
+
+def _survey(
+    lines: dict[int, str], decimal: str | None, delimiter: str | None, header: int | None
+) -> tuple[str, Rows, Layout]:
+    """The delimiter is the one that leaves most values in rows of one shape."""
+    plain = {at: s for at, s in lines.items() if not _COMMENT.match(s) or _NUMBERED_ROW.match(s)}
+    text = "".join(plain.values())
+    if decimal == ",":
+        text = re.sub(r"(?<=\d),(?=\d)", "", text)
+    trials: list[tuple[float, str, Rows, Shape]] = []
+    for separator in [delimiter] if delimiter else DELIMITERS:
+        if delimiter or separator in text + _ONE_COLUMN or (separator == " " and "\t" in text):
+            cells = ((at, _split(line, separator)) for at, line in plain.items())
+            rows = {at: row for at, row in cells if any(row) and at > (header or 0)}
+            shape, total = find_shape(rows, spaced=separator in (" ", _ONE_COLUMN))
+            fitting = [at for at, row in rows.items() if shape.fits(row)][-20:]
+            # A rarer delimiter left inside the cells suggests that they were split too little.
+            if separator in (" ", _ONE_COLUMN) and any(
+                set(plain[at]) & {*",;|\t"} for at in fitting
+            ):
+                total *= 0.6
+            total *= 0.8 if separator == _ONE_COLUMN else 1  # a few dates above make no table
+            if shape.width > 1 or delimiter or separator in (" ", _ONE_COLUMN):
+                trials.append((total, separator, rows, shape))
+    _, separator, rows, shape = max(trials, key=lambda trial: trial[0])
+
+    def readings(at: int) -> list[list[str]]:
+        line = lines.get(at, "")
+        texts = [_NAMES_FOLLOW.sub("", line.lstrip("# ")), _PREFIX.sub("", line)]
+        splits = [_split(each, separator) for each in texts]
+        if separator == " ":  # names may hold single spaces, or be followed by a unit
+            splits += [re.split(gap, each.strip()) for gap in _GAPS for each in texts]
+            splits = [[name.rstrip(",") for name in row] for row in splits]
+        return [row for row in splits if any(row)]
+
+    return separator, rows, find_layout(rows, shape, readings, header)
+
+
+def _split(line: str, separator: str) -> list[str]:
     if separator == " ":
-        _refuse_short_rows(frame, text, layout)
-    return frame, layout, decimal
-
-
-def _decode(raw: bytes) -> str:
-    # The threshold is lifted because rows of digits and punctuation look like noise to it.
-    matches = charset_normalizer.from_bytes(
-        raw, cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False
-    )
-    match = min(matches, key=lambda each: ENCODINGS.index(each.encoding), default=None)
-    if match is None or "\0" in (text := str(match)):
-        raise InputError(
-            "It is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark, or it holds "
-            "NUL characters. Save it as CSV, .xlsx or .parquet."
-        )
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-
-
-def _first_lines(text: str) -> dict[int, str]:
-    """By number. A row with line breaks inside quotes, as in a wrapped heading, is one line."""
-    sample = _QUOTED_CELL.sub(lambda cell: cell[0].replace("\n", "\r"), text[:_SAMPLE_CHARACTERS])
-    lines = sample.split("\n")
-    if len(text) > _SAMPLE_CHARACTERS:
-        if len(lines) < 3:
-            raise InputError("Its lines are too long for a table with one observation a row.")
-        lines.pop()
-    start = next((at for at, line in enumerate(lines) if line and not _COMMENT.match(line)), 0)
-    lines = lines[: start + SAMPLE_ROWS]
-    numbers = accumulate((1 + line.count("\r") for line in lines), initial=1)
-    return {at: line.replace("\r", " ") for at, line in zip(numbers, lines, strict=False)}
-
-
-def _sniff_delimiter(lines: list[str], decimal: str | None) -> str:
-    """Let each line vote, since a title or a footnote defeats the sniffer on a whole sample."""
-    sniffer = csv.Sniffer()
-    sniffer.preferred = DELIMITERS
-    votes: Counter[str] = Counter()
-    for line in reversed(lines[-_SNIFFED_LINES:]):
-        bare = re.sub(r'"[^"]*"|["\']', "q", DATE.sub("0", line[:1000])).partition(" #")[0]
-        if decimal == ",":
-            bare = re.sub(r"(?<=\d),(?=\d)", ".", bare)
-        try:
-            found = sniffer.sniff(bare.strip(" "), "".join(DELIMITERS)).delimiter
-        except csv.Error:
-            found = _ONE_COLUMN
-        votes[found] += 2 if re.search(r"\d", line) else 1
-    return max(votes, key=votes.__getitem__, default=_ONE_COLUMN)
-
-
-def _split(lines: dict[int, str], separator: str) -> Rows:
-    rows = {}
-    for at, line in lines.items():
-        if separator == " ":
-            line = line.replace("\t", " ").partition(" #")[0].strip()
-        try:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        except csv.Error as error:
-            raise InputError(f"Line {at} is not a row of a table: {error}.") from error
-        if any(cells := [cell.strip() for cell in cells]):
-            rows[at] = cells
-    return rows
+        line = line.replace("\t", " ").partition(" #")[0].strip()
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error as error:
+        raise InputError(f"It has a line that is not a row of a table: {error}.") from error
+    return [cell.strip() for cell in cells]
 
 
 def _refuse_split_decimals(body: Rows, layout: Layout) -> None:
     """Without a name for each half, the comma in 9,172 could be a decimal mark."""
     line, row = next(iter(body.items()))
-    if (layout.header_line is None or len(layout.names) < len(row)) and all(
+    if (not layout.header_line or len(layout.names) < len(row)) and all(
         re.fullmatch(r"-?\d+(,\d+)?(\s+-?\d+(,\d+)?)*", ",".join(cells)) for cells in body.values()
     ):
         raise InputError(
@@ -136,14 +153,32 @@ def _refuse_split_decimals(body: Rows, layout: Layout) -> None:
         )
 
 
-def _parse(text: str, separator: str, decimal: str | None, width: int, start: int) -> pd.DataFrame:
-    spaced = separator == " "
-    if spaced and "#" in text:
-        text = re.sub(rf"[ \t](?!{_ERRORS})#.*", "", text)
+def _blank_comments(lines: list[str], span: range, layout: Layout, separator: str) -> list[int]:
+    """A row may start with # too, if its first column holds labels and not measurements."""
+    is_id = re.search(r"(?i)id$|^(no|nr|num|number)\b", layout.names[0])
+    marked = [at for at in span if "#" in lines[at]]
+    first = next((lines[at] for at in span if lines[at].strip() and "#" not in lines[at]), "x")
+    has_labels = is_id or kind_of(_split(first, separator)[0]) != VALUE
+    comments = []
+    for at in marked:
+        row = _split(lines[at], separator)
+        if _COMMENT.match(lines[at]) and not (
+            has_labels and _NUMBERED_ROW.match(lines[at]) and layout.shape.fits(["0", *row[1:]])
+        ):
+            lines[at] = ""
+            comments.append(at)
+        elif separator in (" ", _ONE_COLUMN):
+            lines[at] = re.sub(rf"[ \t]{_NO_ERROR}#.*", "", lines[at])
+    return comments
+
+
+def _parse(
+    data: bytes, span: range, separator: str, decimal: str | None, width: int
+) -> pd.DataFrame:
     try:
         frame = pd.read_csv(
-            io.BytesIO(text.encode()),
-            sep=r"\s+" if spaced else separator,
+            io.BytesIO(data),
+            sep=r"\s+" if separator == " " else separator,
             decimal=decimal or ".",
             header=None,
             names=range(width),
@@ -152,24 +187,29 @@ def _parse(text: str, separator: str, decimal: str | None, width: int, start: in
             skipinitialspace=True,
             skip_blank_lines=False,
             low_memory=False,
+            **_PRECISION,
         )
     except pd.errors.ParserError as error:
         if found := re.search(r"in line (\d+), saw (\d+)", str(error)):
-            line = start + int(found[1]) - 1
-            raise InputError(f"Line {line} has {found[2]} cells, not {width}.") from error
-        raise InputError(f"A quote may have been left open: {str(error).strip()}.") from error
-    return frame.set_axis(pd.RangeIndex(start, start + len(frame), name="line"))
-
-
-def _refuse_short_rows(frame: pd.DataFrame, text: str, layout: Layout) -> None:
-    """White space cannot show which cell is empty, so a short row may have shifted values."""
-    width = len(layout.names)
-    suspects = frame.index[frame[width - 1].isna() & frame.notna().any(axis=1)]
-    lines = text.split("\n") if len(suspects) else []
-    for at, row in _split({at: lines[at - layout.first_line] for at in suspects}, " ").items():
-        if len(row) < width and not all(map(is_text, row)):
-            named = f" ({listed(layout.names, 8)})" if layout.header_line else ""
             raise InputError(
-                f"Line {at} has {counted(len(row), 'value')} for {width} columns{named}. Write NA "
-                "for a missing value, and put quotes around a name that has spaces in it."
+                f"Line {span[int(found[1]) - 1]} has {found[2]} cells, not {width}. A cell that "
+                "holds the delimiter needs quotes. If the table was misread, pass --delimiter."
+            ) from error
+        frame = pd.DataFrame()
+    if len(frame) != len(span):
+        at = span[next((n for n, row in enumerate(data.split(b"\n")) if row.count(b'"') % 2), 0)]
+        raise InputError(f"A quote is left open on line {at}. Close it, or remove it.")
+    return frame.set_axis(pd.RangeIndex(span.start, span.stop, name="line"))
+
+
+def _refuse_short_rows(frame: pd.DataFrame, data: bytes, width: int) -> None:
+    """White space cannot show which cell is empty, so a short row may have shifted values."""
+    suspects = frame.index[frame[width - 1].isna() & frame.notna().any(axis=1)]
+    lines = data.split(b"\n") if len(suspects) else []
+    for at in suspects:
+        row = _split(lines[at - frame.index[0]].decode(), " ")
+        if len(row) < width and set(map(kind_of, row)) != {WORD}:
+            raise InputError(
+                f"Line {at} has {len(row)} values for {width} columns. Write NA for a missing one. "
+                "If the table was misread, pass --delimiter or --header."
             )

@@ -1,22 +1,19 @@
 """Read a table from a file, as people and their programs save it."""
 
 import os
-import re
-import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from marglik.errors import InputError
-from marglik.tables.cells import MISSING, as_text, counted, decimal_mark, listed, parse_numbers
+from marglik.tables import formats
+from marglik.tables.cells import MISSING, as_text, counted, listed, parse_numbers
 from marglik.tables.delimited import read_delimited
-from marglik.tables.layout import SAMPLE_ROWS, Layout, find_layout
+from marglik.tables.layout import Layout, Rows
+from marglik.tables.times import compact_dates
 
-MAX_BYTES = 2**30
-MAX_PARQUET_CELLS = 250_000_000
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-_SUMMARY_LABEL = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 
 
 def read_table(
@@ -27,7 +24,7 @@ def read_table(
     delimiter: str | None = None,
     header: int | None = None,
 ) -> pd.DataFrame:
-    """Read a text table, an .xlsx sheet or a Parquet file.
+    """Read a text table, an .xlsx sheet, or a Parquet, SPSS, Stata or SAS file.
 
     The keywords are needed only where the file is ambiguous, and the error then says which:
     `sheet` is a name or a number from 1, and `header` is the line of the column names, or 0 for
@@ -42,9 +39,11 @@ def read_table(
     try:
         match path.suffix.lower():
             case ".parquet" | ".pq":
-                return _read_parquet(path)
+                return formats.read_parquet(path)
+            case suffix if suffix in formats.STATISTICAL:
+                return formats.read_statistical(path)
             case ".xlsx" | ".xlsm":
-                return _finish(*_read_sheet(path, sheet, decimal, header))
+                return _finish(*formats.read_sheet(path, sheet, decimal, header))
             case ".xls" | ".ods" | ".numbers":
                 raise InputError("This format is not read. Save it as .xlsx or CSV.")
             case _:
@@ -55,97 +54,31 @@ def read_table(
         raise InputError(f"{path}: {error}") from error
 
 
-def _check_size(n_bytes: int) -> None:
-    if n_bytes > MAX_BYTES:
-        raise InputError(f"It holds over {MAX_BYTES >> 20:,} MiB of text. Save it as Parquet.")
-
-
 def _read_bytes(path: Path) -> bytes:
-    _check_size(path.stat().st_size)
+    formats.check_size(path.stat().st_size)
     with path.open("rb") as file:
-        raw = file.read(MAX_BYTES + 1)  # a pipe has no size until it is read
-    _check_size(len(raw))
+        raw = file.read(formats.MAX_BYTES + 1)  # a pipe has no size until it is read
+    formats.check_size(len(raw))
     return raw
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        shape = pyarrow.parquet.read_metadata(path)
-        if (n_cells := shape.num_rows * shape.num_columns) > MAX_PARQUET_CELLS:
-            raise InputError(f"It has {n_cells:,} cells; the limit is {MAX_PARQUET_CELLS:,}.")
-        frame = pd.read_parquet(path)
-    except pyarrow.ArrowException as error:
-        raise InputError(f"It is not a readable Parquet file: {error}") from error
-    is_data = any(frame.index.names) or isinstance(frame.index, pd.DatetimeIndex)
-    frame = frame.reset_index(drop=not is_data, allow_duplicates=True).rename(columns=str)
+def _finish(frame: pd.DataFrame, rows: Rows, layout: Layout, decimal: str | None) -> pd.DataFrame:
+    """Turn spelt numbers into numbers, name the columns, and say what was left out."""
+    notes = [*frame.attrs.get("notes", ()), *_describe(rows, layout, frame.attrs.get("comments"))]
     frame.attrs = {}
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
-
-
-def _read_sheet(
-    path: Path, sheet: str | int | None, decimal: str | None, header: int | None
-) -> tuple[pd.DataFrame, Layout, str | None]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            _check_size(sum(member.file_size for member in archive.infolist()))
-        with pd.ExcelFile(path, engine="openpyxl") as book:
-            sheets = [str(name) for name in book.sheet_names]
-            chosen = _choose_sheet(sheets, sheet)
-            grid = pd.read_excel(book, chosen, header=None, dtype=object, na_filter=False)
-    except InputError:
-        raise
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
-        raise InputError(f"It is not a readable .xlsx workbook: {error}") from error
-    grid.index = pd.RangeIndex(1, len(grid) + 1, name="line")
-    grid = grid.mask(grid.isin(MISSING)).dropna(axis=1, how="all")
-    grid.columns = pd.RangeIndex(grid.shape[1])
-
-    top = grid.dropna(how="all").head(SAMPLE_ROWS).fillna("")
-    rows = {line: [str(cell).strip() for cell in row] for line, *row in top.itertuples()}
-    layout = find_layout(rows, {}, header, spaced=False)
-    if sheet is None and len(sheets) > 1:
-        layout.notes.append(f"Read the first of the sheets {listed(sheets)}; --sheet picks one.")
-    typed = top.loc[layout.first_line :].stack()
-    decimal = decimal or decimal_mark(
-        ((line, cell.strip()) for (line, _), cell in typed.items() if isinstance(cell, str)),
-        points_may_group=False,
-    )
-    body = grid.loc[layout.first_line :].infer_objects()
-    # Numbers that share a column with text are parsed with it, so they must be spelt like it.
-    for position in body.columns[body.dtypes == np.dtype(object)]:
-        body[position] = body[position].map(
-            lambda cell: str(cell).replace(".", decimal or ".") if type(cell) is float else cell,
-            na_action="ignore",
-        )
-    return body, layout, decimal
-
-
-def _choose_sheet(sheets: list[str], wanted: str | int | None) -> str:
-    by_number = {str(number): name for number, name in enumerate(sheets, start=1)}
-    choices = by_number | {name: name for name in sheets}
-    if (key := str(1 if wanted is None else wanted)) not in choices:
-        raise InputError(f"It has no sheet {wanted!r}. Its sheets are {listed(sheets)}.")
-    return sheets[0] if wanted is None else choices[key]
-
-
-def _finish(frame: pd.DataFrame, layout: Layout, decimal: str | None) -> pd.DataFrame:
-    """Drop what is not data, turn spelt numbers into numbers, and name the columns."""
-    notes = list(layout.notes)
-    for position in _text_columns(frame):
-        text = as_text(frame[position])
-        frame[position] = text.mask(text.isin(MISSING))
-    frame = _drop_footer(_drop_empty_rows(frame, notes), notes)
+    for position in [at for at, dtype in frame.dtypes.items() if dtype.kind in "OU"]:
+        codes, cells = pd.factorize(frame[position])  # each spelling is read once
+        text = as_text(pd.Series(cells))
+        text = text.mask(text.isin(MISSING))
+        numbers, is_other = parse_numbers(text, decimal)
+        is_text = is_other.any() or numbers.isna().all()
+        read = text.str.normalize("NFC").astype(text.dtype) if is_text else numbers
+        frame[position] = read.reindex(codes).set_axis(frame.index)
+    if not (filled := frame.notna().any(axis=1)).all():
+        notes.append(f"Skipped {counted(int((~filled).sum()), 'row')} with no values.")
+        frame = frame[filled]
     if frame.empty:
         raise InputError("It has no rows of data.")
-    for position in _text_columns(frame):
-        numbers, is_other = parse_numbers(frame[position], decimal)
-        if not is_other.any() and numbers.notna().any():
-            frame[position] = numbers
-        elif not frame[position].str.isascii().all():
-            frame[position] = frame[position].str.normalize("NFC")
 
     names = dict(enumerate(layout.names))
     kept = [at for at in frame.columns if names.get(at) or frame[at].notna().any()]
@@ -157,42 +90,36 @@ def _finish(frame: pd.DataFrame, layout: Layout, decimal: str | None) -> pd.Data
             "delimiter needs quotes. If the table was misread, pass --delimiter or --header."
         )
     frame = frame[kept].set_axis([names[at] or f"column{at + 1}" for at in kept], axis=1)
-    notes += _note_unlabelled_total(frame)
-    frame.attrs = {"notes": tuple(notes), "decimal": decimal}
+    for at, name in enumerate(frame.columns):
+        if (dates := compact_dates(frame.iloc[:, at], name, notes)) is not None:
+            frame.isetitem(at, dates)
+    frame.attrs = {"notes": (*notes, *_note_unlabelled_total(frame)), "decimal": decimal}
     if layout.header_line and not names[kept[0]] and len(kept) > 1:
         frame.attrs["row_labels"] = frame.columns[0]
     return frame
 
 
-def _text_columns(frame: pd.DataFrame) -> list[int]:
-    return [position for position, dtype in frame.dtypes.items() if dtype.kind in "OU"]
-
-
-def _drop_empty_rows(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    filled = frame.notna().any(axis=1).to_numpy()
-    if filled.all():
-        return frame
-    if n_gaps := int((~np.trim_zeros(filled, "b")).sum()):
-        notes.append(f"Skipped {counted(n_gaps, 'row')} with no values.")
-    return frame[filled].copy()
-
-
-def _drop_footer(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """Drop totals, and lines such as "Source: ...", from below the data."""
-    n_rows = len(frame)
-    while n_rows > max(1, len(frame) - 10):
-        cells = frame.iloc[n_rows - 1].dropna()
-        first = cells.iloc[0]
-        if not isinstance(first, str):
-            break
-        # A label that also occurs higher up is a category.
-        is_summary = _SUMMARY_LABEL.fullmatch(first) and frame[cells.index[0]].eq(first).sum() == 1
-        is_remark = len(cells) == 1 < frame.shape[1] and re.match(r"[\W_]*[^\W\d]{2}", first)
-        if not (is_summary or is_remark):
-            break
-        n_rows -= 1
-        notes.append(f"Skipped line {frame.index[n_rows]}, below the data: {listed([first])}.")
-    return frame if n_rows == len(frame) else frame.iloc[:n_rows].copy()
+def _describe(rows: Rows, layout: Layout, comments: list[int] | None) -> list[str]:
+    """Which lines were used, unless that is all of them."""
+    first, last, header = layout.first_line, layout.last_line, layout.header_line
+    notes = []
+    for where, lines in [
+        ("above", [at for at in rows if at < first and at != header]),
+        ("below", [at for at in rows if at > last]),
+    ]:
+        if lines:
+            notes.append(
+                f"Skipped {counted(len(lines), 'line')} {where} the data, from line {lines[0]}: "
+                f"{listed(filter(None, rows[lines[0]]), 4)}."
+            )
+    if comments:
+        count = counted(len(comments), "comment line")
+        notes.append(f"Skipped {count} among the rows, from line {comments[0]}.")
+    if notes or header != 1:
+        names = f"with names from line {header}" if header else "which have no header"
+        called = "" if header else ", so the columns are called column1, column2, and so on"
+        notes.insert(0, f"Read lines {first} to {last}, {names}{called}; see --header.")
+    return notes
 
 
 def _note_unlabelled_total(frame: pd.DataFrame) -> list[str]:

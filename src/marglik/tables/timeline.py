@@ -1,25 +1,23 @@
 """Find the times, and any values, in the table given to `marglik changepoints`."""
 
 from dataclasses import dataclass
+from datetime import date
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
 
 from marglik.arrays import Floats
 from marglik.errors import InputError
-from marglik.tables.cells import listed
-from marglik.tables.columns import (
-    complete_rows,
-    find_column,
-    holds_dates,
-    numbers_of,
-    other_numeric_columns,
-)
-from marglik.tables.times import Times, time_column
+from marglik.tables.cells import as_text, listed
+from marglik.tables.choosing import candidates, only_one, rough_numbers, without_errors
+from marglik.tables.columns import complete_rows, find_column, holds_dates, numbers_of
+from marglik.tables.times import Times, clock_times, time_column
 
 # A column that runs one way is a clock if it moves on this share of its rows, or this many times.
 MOVING_SHARE = 0.5
 ENOUGH_TICKS = 20
+_MONTHS = {f"{date(2000, n, 1):%b}": str(n) for n in range(1, 13)}
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Timeline:
 
     def window(self, ends: tuple[str, str], dates: str | None) -> tuple[float, float]:
         """Two times typed as the column has them."""
-        given = time_column({"--window": list(ends)}, "--window", dates=dates)
+        given = time_column({self.clock.name: list(ends)}, self.clock.name, dates=dates)
         if (given.origin is None) != (self.clock.origin is None):
             wanted = "numbers" if self.clock.origin is None else "dates"
             raise InputError(f"--window takes two {wanted}, as in column {self.clock.name!r}.")
@@ -50,15 +48,20 @@ def read_timeline(
     kind: str | None,
     dates: str | None,
 ) -> Timeline:
-    spare = other_numeric_columns(frame, time, value, errors)
+    """The arguments are the command's flags. A column is chosen only where the choice is clear."""
+    spare = candidates(frame, time, value, errors)
+    frame, time, joined = _join_calendar(frame, time)
+    spare = [name for name in spare if name not in joined]
     time = time or _default_time(frame, spare, value is not None, kind)
-    spare = [name for name in spare if name != time]
-    rows = Times(np.arange(1.0, len(frame) + 1), "row")
-    clock = time_column(frame, time, dates=dates) if time else rows
+    clock = Times(np.arange(1.0, len(frame) + 1), "row")
+    if time:
+        clock, parts = _read_clock(frame, find_column(frame, time), dates)
+        spare = [name for name in spare if name not in parts]
+        joined = joined or parts
     if value is None and kind != "events":
         order = np.argsort(clock.values, kind="stable")
-        measured = [name for name in spare if not _is_clock(numbers_of(frame, name)[order])]
-        value = next(iter(measured or (spare if kind else [])), None)
+        measured = [name for name in spare if not _is_clock(rough_numbers(frame, name)[order])]
+        value = only_one(without_errors(measured or (spare if kind else [])), "values", "--value")
     if time is None and value is None:
         raise InputError(f"None of the columns holds dates or numbers: {listed(frame.columns)}.")
 
@@ -74,7 +77,7 @@ def read_timeline(
             f"The times in {clock.name!r} are evenly spaced, but no column holds values to go with "
             "them. Name one with --value, or pass --kind events if each row is an event."
         )
-    against = f"{clock.name!r}" if time else "the row number"
+    against = " and ".join(map(repr, joined)) if time else "the row number"
     used = (
         f"Using {value!r} against {against}." if value else f"Each row is an event, at {against}."
     )
@@ -84,15 +87,61 @@ def read_timeline(
     return Timeline(clock, columns[0], values, sd, [*notes, used])
 
 
+def _join_calendar(
+    frame: pd.DataFrame, time: str | None
+) -> tuple[pd.DataFrame, str | None, list[str]]:
+    """Make dates of columns called year, month and perhaps day and hour."""
+    own = {name.lower(): name for name in frame.columns}
+    parts = [own[unit] for unit in takewhile(own.__contains__, ("year", "month", "day", "hour"))]
+    is_dated = any(holds_dates(column) for _, column in frame.items())
+    if len(parts) < 2 or (time.lower() not in ("year", "month") if time else is_dated):
+        return frame, time, []
+    text = [as_text(frame[name]).str.replace(r"\.0$", "", regex=True) for name in parts]
+    spelt = text[0] + "-" + text[1].str[:3].str.title().replace(_MONTHS)
+    spelt += "-" + text[2] if len(parts) > 2 else "-1"
+    spelt += " " + text[3] + ":00" if len(parts) > 3 else ""
+    return frame.assign(**{parts[0]: spelt}), parts[0], parts
+
+
+def _read_clock(frame: pd.DataFrame, name: str, dates: str | None) -> tuple[Times, list[str]]:
+    """The times, and their columns: a date that repeats takes the time of day from beside it."""
+    dated = [other for other, column in frame.items() if holds_dates(column)]
+    if (of_day := clock_times(frame, name)) is not None:
+        if day := only_one(_varying(frame, dated) or dated[:1], "dates", "--time"):
+            return time_column(frame, day, dates=dates, clock=of_day), [day, name]
+        hours = 24 * of_day
+        hours += 24 * np.append(0, np.cumsum(np.diff(hours) < -12))  # past midnight
+        return Times(hours, name, notes=(f"{name!r} is measured in hours.",)), [name]
+    times = time_column(frame, name, dates=dates)
+    if times.origin is None or (times.values % 1 > 0).any() or frame[name].is_unique:
+        return times, [name]
+    found = {
+        other: clock_times(frame, other) for other in frame.columns.drop_duplicates(keep=False)
+    }
+    for other in found:
+        if other.lower() == "hour" and frame[other].dtype.kind in "iuf":
+            found[other] = numbers_of(frame, other) / 24
+    clocks = [other for other, days in found.items() if days is not None]
+    if beside := only_one(clocks, "times of day", "--time"):
+        return time_column(frame, name, dates=dates, clock=found[beside]), [name, beside]
+    return times, [name]
+
+
+def _varying(frame: pd.DataFrame, names: list[str]) -> list[str]:
+    return [name for name in names if frame[find_column(frame, name)].nunique() > 1]
+
+
 def _default_time(
     frame: pd.DataFrame, numeric: list[str], has_value: bool, kind: str | None
 ) -> str | None:
-    """The first column of dates, or else of numbers that can be times."""
-    for name in frame.columns:
-        column = frame[find_column(frame, name)]
-        if name not in numeric and column.notna().any() and holds_dates(column):
+    """The column of dates or times of day, or else the first of numbers that can be times."""
+    dated = [name for name, column in frame.items() if holds_dates(column)]
+    if dated := _varying(frame, dated):
+        return only_one(dated, "times", "--time")
+    for name in frame.columns.drop_duplicates(keep=False):
+        if clock_times(frame, name) is not None and frame[name].nunique() > 1:
             return name
-    clocks = [name for name in numeric if _is_clock(numbers_of(frame, name))]
+    clocks = [name for name in numeric if _is_clock(rough_numbers(frame, name))]
     if len(clocks) > 1 and np.array_equal(frame[clocks[0]], np.arange(1, len(frame) + 1)):
         return clocks[1]
     if len(numeric) == 1 and not has_value and kind != "events":

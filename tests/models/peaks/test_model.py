@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import marglik as ml
-from marglik.cli.commands.peaks import _binned, _channels
+from marglik.cli.commands.peaks import _binned
 
 pytestmark = pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
 
@@ -208,11 +208,3 @@ def test_the_legend_leaves_room_for_the_multiplier_of_tiny_units():
     multiplier = ax.yaxis.get_offset_text()
     assert multiplier.get_text()
     assert not multiplier.get_window_extent().overlaps(ax.get_legend().get_window_extent())
-
-
-@pytest.mark.parametrize("order", ["nm flux", "flux nm", "pixel nm flux", "nm flux pixel"])
-def test_the_positions_are_not_taken_for_the_values(order):
-    table = pd.DataFrame({"pixel": np.arange(60), "nm": 500 - X, "flux": noise()})
-    assert "'flux' against 'nm'" in _channels(table[order.split()], None, None, None)[1][-1]
-    with pytest.raises(ml.InputError, match="'nm', is in order"):
-        _channels(table[["nm"]], None, None, None)

@@ -117,45 +117,11 @@ def _channels(
     """Rows of x, y and any errors, in order of x; and what to say about the table."""
     import numpy as np
 
-    from marglik.tables import numeric_columns
-    from marglik.tables.cells import listed
-    from marglik.tables.columns import other_numeric_columns
+    from marglik.tables import xy_columns
 
-    spare = other_numeric_columns(frame, x, y, errors)
-    if not (x or y):
-        spare = _positions_first(frame, spare)
-    x = x or (spare.pop(0) if spare else None)
-    y = y or (spare.pop(0) if spare else None)
-    if y is None:
-        x, y = None, x
-    if y is None:
-        raise InputError(f"None of the columns holds numbers: {listed(frame.columns)}.")
-    columns = numeric_columns(frame, [name for name in (x, y, errors) if name], allow_constant=True)
-    values = columns.values if x else np.column_stack([columns.rows + 1, columns.values])
-    used = f"Using {y!r} against {repr(x) if x else 'the row number'}."
-    if spare:
-        used += f" Not used: {listed(spare)}; see --x, --y and --errors."
-    return values[values[:, 0].argsort(kind="stable")], [*columns.notes, used]
-
-
-def _positions_first(frame: Any, names: list[str]) -> list[str]:
-    """A column that only rises or falls has no peaks, so it is taken for x and not for y."""
-    import numpy as np
-
-    from marglik.tables.columns import numbers_of
-
-    def is_axis(name: str) -> bool:
-        values = numbers_of(frame, name)
-        steps = np.diff(values[~np.isnan(values)])
-        return bool(len(steps) > 1 and ((steps > 0).all() or (steps < 0).all()))
-
-    if len(names) == 1 and is_axis(names[0]):
-        raise InputError(f"The only column of numbers, {names[0]!r}, is in order: it has no peaks.")
-    if len(names) > 1 and is_axis(names[1]):
-        for name in names:
-            if not is_axis(name):
-                return list(dict.fromkeys([names[1], name, *names]))
-    return names
+    chosen = xy_columns(frame, x, y, errors)
+    columns = [chosen.x, chosen.y] + ([chosen.errors] if chosen.errors is not None else [])
+    return np.column_stack(columns), list(chosen.notes)
 
 
 def _binned(channels: Any, size: int, poisson: bool, notes: list[str]) -> Any:

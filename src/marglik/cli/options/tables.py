@@ -15,7 +15,7 @@ Data = Annotated[
     Path,
     typer.Argument(
         metavar="DATA",
-        help="A table: CSV, TSV, columns separated by spaces, .xlsx or .parquet.",
+        help="A table: CSV, TSV, spaced columns, .xlsx, .parquet, SPSS, Stata or SAS.",
         show_default=False,
     ),
 ]
