@@ -1,7 +1,7 @@
 """Recognise the same component in different draws.
 
 After Roodaki, Bect & Fleury (2014): each draw is taken as some of a few recurring components, each
-present at most once, plus stray atoms. Matching and fitting alternate.
+present at most once, plus clutter. Matching and fitting alternate.
 """
 
 import numpy as np
@@ -18,7 +18,7 @@ LEAST_SCALE = 0.4
 
 
 def recurring_labels(features: Floats, active: Bools) -> Ints:
-    """For (draws, atoms, ndim) features, each atom's component; -1 for strays and padding."""
+    """For (draws, atoms, ndim) features, each atom's component; -1 for clutter and padding."""
     if not active.any():
         return np.full(active.shape, -1)
     varies = np.ptp(features[active], axis=0) > 0
@@ -64,7 +64,7 @@ def _seeded(features: Floats, active: Bools, steps: Floats) -> Ints:
 
 def _matched(features: Floats, active: Bools, labels: Ints, steps: Floats) -> Ints:
     """Fit each component to its atoms, then give each draw its likeliest one-to-one matching."""
-    everything, strays = features[active], (active & (labels < 0)).sum()
+    everything, unmatched = features[active], (active & (labels < 0)).sum()
     spread = np.where(np.ptp(everything, axis=0) > 0, everything.std(axis=0), 1.0)
     members = [features[labels == label] for label in common_labels(labels)]
     matched = np.full(active.shape, -1)
@@ -77,12 +77,14 @@ def _matched(features: Floats, active: Bools, labels: Ints, steps: Floats) -> In
     scales = np.maximum(scales, np.maximum(LEAST_SCALE * steps, 1e-9 * spread))
     sizes = np.array([len(each) for each in members])
     log_odds = np.log((sizes + 0.5) / (len(active) - sizes + 0.5))
-    stray = np.log((strays + 1) / len(active)) + _log_t(
+    clutter = np.log((unmatched + 1) / len(active)) + _log_t(
         features, everything.mean(axis=0), 2 * spread
     )
     for row, slots in enumerate(map(np.flatnonzero, active)):
         gains = (
-            log_odds + _log_t(features[row, slots, None], centres, scales) - stray[row, slots, None]
+            log_odds
+            + _log_t(features[row, slots, None], centres, scales)
+            - clutter[row, slots, None]
         )
         atoms, components = linear_sum_assignment(np.maximum(gains, 0), maximize=True)
         worthwhile = gains[atoms, components] > 0

@@ -8,7 +8,8 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import marglik as ml
-from marglik.engines.atoms.stages import batch, pilot
+from marglik.engines.atoms import settings
+from marglik.engines.atoms.stages import batch
 from marglik.errors import NothingAllowedError
 from tests.engines.atoms import problems
 from tests.engines.atoms.problems import assert_close
@@ -92,7 +93,7 @@ def test_forbidding_a_place_does_not_change_the_prior():
 
 @pytest.mark.parametrize(("max_calls", "tried"), [(None, "40,256"), (5000, r"[45],\d+")])
 def test_nothing_allowed(monkeypatch, max_calls, tried):
-    monkeypatch.setattr(pilot, "MOST_PRIOR_DRAWS", 30_000)
+    monkeypatch.setattr(settings, "MOST_PRIOR_DRAWS", 30_000)
     model = ml.Model(
         problems.toy().prior, lambda p: np.full(len(p["atoms"].active), -1e300), vectorized=True
     )
@@ -109,7 +110,7 @@ def test_a_datum_far_in_the_tail_and_a_huge_offset():
 
 @pytest.mark.slow
 def test_annealing_alone_gives_the_answer_when_no_reference_fits(monkeypatch):
-    monkeypatch.setattr(pilot, "LEAST_OVERLAP", 1.0)
+    monkeypatch.setattr(settings, "LEAST_OVERLAP", 1.0)
     result = ml.evidence(problems.toy(), tol=0.04, rng=0)
     assert 0.015 < result.log_z_error <= 0.04
     assert_close(result, *problems.TOY[0.5], first=1, within=0.02)
@@ -181,13 +182,15 @@ def test_a_draw_counts_for_the_particle_that_it_was_offered_to(monkeypatch):
     """Otherwise runs share randomness, and their scatter understates the error."""
     space, n = problems.sum_of_normals().space, 5
     rng = np.random.default_rng(0)
-    weights = np.full(batch.LEAPS * n, -np.inf)
+    weights = np.full(settings.INDEPENDENCE_STEPS * n, -np.inf)
     weights[3] = 50.0
     draws = space.sample(len(weights), rng), weights, weights
     monkeypatch.setattr(batch, "weighted_draws", lambda *_: draws)
     reference = SimpleNamespace(log_relative=lambda space, points: np.zeros(len(points)))
     plan = SimpleNamespace(reference=reference, log_pivot=0.0)
-    _, log_l, sides = batch._leaps(space, plan, space.sample(n, rng), np.zeros(n), None, rng)
+    _, log_l, sides = batch._independence_steps(
+        space, plan, space.sample(n, rng), np.zeros(n), None, rng
+    )
     assert np.flatnonzero(log_l.reshape(n, -1).any(axis=1)).tolist() == [3]
     assert np.flatnonzero(sides[1].reshape(n, -1).any(axis=1)).tolist() == [3]
 

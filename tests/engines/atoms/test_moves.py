@@ -3,14 +3,17 @@
 Exact draws from the posterior come by rejection from the prior.
 """
 
-from dataclasses import dataclass, replace
+import pkgutil
+from dataclasses import dataclass, is_dataclass, replace
 from functools import cache
+from importlib import import_module
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import marglik as ml
+from marglik.engines.atoms import moves
 from marglik.engines.atoms.compiled.mover import linear_mover
 from marglik.engines.atoms.moves.birth import BirthOrDeath
 from marglik.engines.atoms.moves.guide import Guide
@@ -114,6 +117,16 @@ def largest_shift(move, name, beta, rounds, anchored=False, seed=2):
 
 
 MOVES = GeneralMover(general_model().space).moves
+
+
+def test_every_move_that_is_written_is_listed_and_so_tested():
+    written = {
+        kind
+        for module in pkgutil.iter_modules(moves.__path__, f"{moves.__name__}.")
+        for kind in vars(import_module(module.name)).values()
+        if is_dataclass(kind) and hasattr(kind, "repeats")
+    }
+    assert written == set(map(type, MOVES))
 
 
 @pytest.mark.parametrize("beta", [0.0, 1.0])

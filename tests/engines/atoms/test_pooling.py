@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import marglik as ml
-from marglik.engines.atoms.finished_runs import Tally
-from marglik.engines.atoms.pooling import Figure, judge, mean_of_runs
-from marglik.engines.atoms.references.constellation import fit_constellation
+from marglik.engines.atoms.pooling import Figure, mean_of_runs, pool_runs
 from marglik.engines.atoms.references.reference import fit_strata
+from marglik.engines.atoms.references.relabelled import fit_relabelled
+from marglik.engines.atoms.run_sums import RunSums
 
 SPACE = ml.Model(
     {
@@ -22,14 +22,14 @@ RUNS, PARTICLES, SWEEPS = 32, 8, 30
 def verdict(scatter=0.3, bridge=0.0, stuck=0.0, drift=0.0, pilot=0.0, reverse=None, earlier=None):
     """Runs whose Z averages 1. `bridge` is the log Z that bridging should give, or None."""
     rng = np.random.default_rng(0)
-    tally = Tally.empty(SPACE, rng.normal(-(scatter**2) / 2, scatter, RUNS), 10**6)
+    runs = RunSums.empty(SPACE, rng.normal(-(scatter**2) / 2, scatter, RUNS), 10**6)
     n = RUNS * PARTICLES
     for sweep in range(SWEEPS):
         log_l = rng.normal(size=n) + drift * sweep / SWEEPS + stuck * (np.arange(n) < n / 2)
         sides = np.zeros((2, n)) if bridge is None else rng.random((2, n)) * [[1], [np.exp(bridge)]]
         features = np.column_stack([log_l, np.ones(n), *sides])
-        tally = tally.added(SPACE, SPACE.sample(n, rng), log_l, features, rng)
-    return judge(tally, 0.0, pilot, reverse, earlier)
+        runs = runs.added(SPACE, SPACE.sample(n, rng), log_l, features, rng)
+    return pool_runs(runs, 0.0, pilot, reverse, earlier)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_two_errors_cover_the_truth_for_skewed_runs(scatter):
     assert np.mean([abs(f.log_z) < 2 * f.error for f in map(mean_of_runs, runs)]) > 0.91
 
 
-@pytest.mark.parametrize("fit", [fit_strata, fit_constellation])
+@pytest.mark.parametrize("fit", [fit_strata, fit_relabelled])
 def test_a_reference_draws_from_the_density_that_it_reports(fit):
     """Its density over the prior's, averaged over the prior, is the share of its lawful draws."""
     rng = np.random.default_rng(0)

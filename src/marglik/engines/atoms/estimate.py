@@ -6,8 +6,8 @@ import numpy as np
 
 from marglik.arrays import Floats
 from marglik.engines.atoms import caveats
-from marglik.engines.atoms.finished_runs import Tally
 from marglik.engines.atoms.pooling import Answer
+from marglik.engines.atoms.run_sums import RunSums
 from marglik.engines.atoms.stages.pilot import Ladder, Pilot
 from marglik.engines.caveats import LIMIT_MARGIN, float_limit
 from marglik.engines.contract import Estimate
@@ -20,15 +20,17 @@ from marglik.verdict import Caveat
 
 # Posterior mass that is worth a word: at the largest count allowed, and where floats have run out.
 CROWDED, CLAMPED = 0.05, 0.001
+# Mass this many prior standard deviations short of that limit counts as pressing on it.
+LIMIT_MARGIN = 0.5
 
 
 def estimate_from_runs(
-    space: AtomSpace, ladder: Ladder, tally: Tally, answer: Answer, checked: bool
+    space: AtomSpace, ladder: Ladder, runs: RunSums, answer: Answer, checked: bool
 ) -> Estimate:
-    rows = np.argsort(tally.run_of_point, kind="stable")
-    weights = answer.run_weights[tally.run_of_point[rows]]
+    rows = np.argsort(runs.run_of_point, kind="stable")
+    weights = answer.run_weights[runs.run_of_point[rows]]
     rows, weights = rows[weights > 1e-200], weights[weights > 1e-200]
-    points = space.trimmed(tally.points[rows])
+    points = space.trimmed(runs.points[rows])
     # The rows are a thin sample of all that were visited, so give each count its measured share.
     for counts, wanted in zip(space.counts(points).T, answer.counts, strict=True):
         weights = weights * wanted[counts] / np.bincount(counts, weights)[counts]
@@ -38,8 +40,8 @@ def estimate_from_runs(
         *_count_limits(space, answer.counts),
         *_float_limits(space, points, weights),
     )
-    log_weights, log_l = np.log(np.maximum(weights, 1e-300)), tally.log_l[rows]
-    diagnostics = {**_path(ladder), "run_log_z": tally.log_z}
+    log_weights, log_l = np.log(np.maximum(weights, 1e-300)), runs.log_l[rows]
+    diagnostics = {**_path(ladder), "run_log_z": runs.log_z}
     log_z, error = answer.best.log_z, answer.best.error
     return Estimate(log_z, error, points, log_weights, log_l, found, diagnostics)
 

@@ -11,24 +11,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from marglik.arrays import Floats
-from marglik.engines.atoms import caveats
-from marglik.engines.atoms.finished_runs import COUNT, LOG_L, POSTERIOR_SIDE, REFERENCE_SIDE, Tally
+from marglik.engines.atoms import caveats, settings
+from marglik.engines.atoms.run_sums import COUNT, LOG_L, POSTERIOR_SIDE, REFERENCE_SIDE, RunSums
 from marglik.numerics.weights import effective_size, log_mean, normalised
 from marglik.verdict import Caveat
-
-# Differences beyond this many standard errors are not chance.
-SIGNIFICANT = 4.0
-FEWEST_EFFECTIVE_RUNS = 8.0
-# Runs agree when their means vary by less than this share of the posterior's variance.
-AGREEMENT = 0.1
-# A drift below this many posterior standard deviations over a run is harmless.
-HARMLESS_DRIFT = 0.05
-# Past this scatter of the runs' log Z, their mean hangs on runs too rare to have been seen.
-WIDEST_SCATTER = 2.0
-# Heating cannot find prior mass that the first rung removes, which is at most about this.
-REVERSE_SLACK = 0.3
-# By Markov's inequality, an unbiased Z is this many nats too high less than once in 1,000 times.
-LUCKIEST = 7.0
 
 
 @dataclass(frozen=True)
@@ -43,7 +29,7 @@ class Figure:
         rounding = 1e-14 * abs(self.log_z)
         return (
             self.log_z - other.log_z
-            > SIGNIFICANT * np.hypot(self.error, other.error) + slack + rounding
+            > settings.SIGNIFICANT * np.hypot(self.error, other.error) + slack + rounding
         )
 
 
@@ -63,33 +49,37 @@ class Answer:
     at_least: float
     flaws: tuple[Caveat, ...]
 
+    def shortfall(self, tol: float) -> float:
+        """How many times more work the errors ask for."""
+        return (max(self.best.error, self.count_error / settings.COUNT_TOLERANCE) / tol) ** 2
 
-def judge(
-    tally: Tally,
+
+def pool_runs(
+    runs: RunSums,
     log_pivot: float,
     pilot_log_z: float,
     reverse: Figure | None,
     earlier: Answer | None,
 ) -> Answer:
     """`reverse` is from heating the posterior back up; `earlier` is from shorter runs."""
-    means = tally.sums / tally.sweeps[:, None]
-    agree = _runs_agree(tally, means)
-    run_weights = normalised(_softened(tally.log_z) if agree else tally.log_z)
-    weights = run_weights * tally.sweeps / (run_weights @ tally.sweeps)
-    counts, count_errors = _weighted_mean(tally.counts / tally.sweeps[:, None, None], weights)
-    annealed = mean_of_runs(tally.log_z)
-    bridged, floor = _bridged(means, weights, tally.sweeps, log_pivot)
-    scattered = _upper_scatter(tally.log_z) > WIDEST_SCATTER or annealed.error > 1
+    means = runs.sums / runs.sweeps[:, None]
+    agree = _runs_agree(runs, means)
+    run_weights = normalised(_softened(runs.log_z) if agree else runs.log_z)
+    weights = run_weights * runs.sweeps / (run_weights @ runs.sweeps)
+    counts, count_errors = _weighted_mean(runs.counts / runs.sweeps[:, None, None], weights)
+    annealed = mean_of_runs(runs.log_z)
+    bridged, floor = _bridged(means, weights, runs.sweeps, log_pivot)
+    scattered = _upper_scatter(runs.log_z) > settings.WIDEST_SCATTER or annealed.error > 1
 
     flaws = []
-    if not agree and 1 / np.square(weights).sum() < FEWEST_EFFECTIVE_RUNS:
+    if not agree and 1 / np.square(weights).sum() < settings.FEWEST_EFFECTIVE_RUNS:
         flaws.append(caveats.RUNS_DISAGREE)
-    if _drifts(tally, means):
+    if _drifts(runs, means):
         flaws.append(caveats.STILL_DRIFTING)
     if bridged is None:
         if scattered:
-            flaws.append(caveats.runs_scattered(float(np.std(tally.log_z))))
-        if reverse and reverse.exceeds(annealed, REVERSE_SLACK):
+            flaws.append(caveats.runs_scattered(float(np.std(runs.log_z))))
+        if reverse and reverse.exceeds(annealed, settings.REVERSE_SLACK):
             flaws.append(caveats.ANNEALING_LAGS)
     else:
         lag_is_explained = scattered or (agree and _confirms(earlier, bridged))
@@ -99,9 +89,11 @@ def judge(
         scattered or bridged.error < annealed.error or bridged.exceeds(annealed)
     )
     best = bridged if bridged and use_bridge else annealed
-    at_least = max(pilot_log_z, annealed.log_z) - LUCKIEST
+    at_least = max(pilot_log_z, annealed.log_z) - settings.LUCKIEST
     at_least = max(
-        at_least, floor.log_z - SIGNIFICANT * floor.error, earlier.at_least if earlier else -np.inf
+        at_least,
+        floor.log_z - settings.SIGNIFICANT * floor.error,
+        earlier.at_least if earlier else -np.inf,
     )
     if Figure(at_least, 0.0).exceeds(best):
         flaws.append(caveats.EVIDENCE_MISSED)
@@ -154,7 +146,7 @@ def _bridged(
     with np.errstate(divide="ignore"):
         if (
             min(effective_size(np.log(above)), effective_size(np.log(below)))
-            < FEWEST_EFFECTIVE_RUNS / 2
+            < settings.FEWEST_EFFECTIVE_RUNS / 2
         ):
             return None, floor
     pulls -= below / below.sum() - weights
@@ -162,27 +154,31 @@ def _bridged(
     return Figure(float(floor.log_z - np.log(below.sum())), float(error)), floor
 
 
-def _variances(tally: Tally, means: Floats) -> Floats:
+def _variances(runs: RunSums, means: Floats) -> Floats:
     """Each feature's posterior variance, plus a floor below which differences do not matter."""
-    total = tally.sweeps.sum()
-    variances = tally.squares.sum(axis=0) / total - np.square(tally.sums.sum(axis=0) / total)
+    total = runs.sweeps.sum()
+    variances = runs.squares.sum(axis=0) / total - np.square(runs.sums.sum(axis=0) / total)
     return variances + np.array([0.05, 0.02, 1e-3, 1e-3])
 
 
-def _runs_agree(tally: Tally, means: Floats) -> bool:
-    shares = tally.sweeps / tally.sweeps.sum()
+def _runs_agree(runs: RunSums, means: Floats) -> bool:
+    shares = runs.sweeps / runs.sweeps.sum()
     between = shares @ np.square(means - shares @ means)
     return bool(
-        (between < AGREEMENT * _variances(tally, means))[[LOG_L, COUNT, POSTERIOR_SIDE]].all()
+        (between < settings.AGREEMENT * _variances(runs, means))[
+            [LOG_L, COUNT, POSTERIOR_SIDE]
+        ].all()
     )
 
 
-def _drifts(tally: Tally, means: Floats) -> bool:
+def _drifts(runs: RunSums, means: Floats) -> bool:
     """Whether the runs share a trend, measured as the change from first sweep to last."""
-    sweeps = tally.sweeps[:, None]
-    changes = 12 * (tally.trends / sweeps - (sweeps - 1) / 2 * means) / sweeps
-    change, error = _weighted_mean(changes, tally.sweeps / tally.sweeps.sum())
-    limit = np.maximum(SIGNIFICANT * error, HARMLESS_DRIFT * np.sqrt(_variances(tally, means)))
+    sweeps = runs.sweeps[:, None]
+    changes = 12 * (runs.trends / sweeps - (sweeps - 1) / 2 * means) / sweeps
+    change, error = _weighted_mean(changes, runs.sweeps / runs.sweeps.sum())
+    limit = np.maximum(
+        settings.SIGNIFICANT * error, settings.HARMLESS_DRIFT * np.sqrt(_variances(runs, means))
+    )
     return bool((np.abs(change) > limit)[[LOG_L, COUNT, POSTERIOR_SIDE]].any())
 
 

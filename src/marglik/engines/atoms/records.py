@@ -1,36 +1,54 @@
 """The lasting name of each class that a checkpoint of this engine may hold."""
 
-from marglik.engines.atoms.finished_runs import Tally
+from collections.abc import Callable
+from typing import Any
+
 from marglik.engines.atoms.moves.sweep import Swept, Tuning
 from marglik.engines.atoms.moves.walk import Anchor
 from marglik.engines.atoms.pooling import Answer, Figure
-from marglik.engines.atoms.references.constellation import Constellation, Stars, Strays
-from marglik.engines.atoms.references.mixture import Mixture
 from marglik.engines.atoms.references.reference import Blend, Strata, Stratum
+from marglik.engines.atoms.references.relabelled import Clutter, Components, Relabelled
+from marglik.engines.atoms.run_sums import RunSums
 from marglik.engines.atoms.stages.batch import Batch, Schedule
-from marglik.engines.atoms.stages.cooling import Scout
-from marglik.engines.atoms.stages.pilot import Ladder, Pilot, Plan
+from marglik.engines.atoms.stages.cooling import Cooling
+from marglik.engines.atoms.stages.pilot import Ladder, Pilot
+from marglik.engines.atoms.stages.plan import Plan
+from marglik.engines.atoms.state import Findings, State
+from marglik.numerics.gaussians import Gaussians
 from marglik.verdict import Caveat
 
-RECORDS: dict[str, type] = {
+
+def _reader(kind: type, **renamed: str) -> Callable[..., Any]:
+    return lambda **fields: kind(**{renamed.get(name, name): fields[name] for name in fields})
+
+
+RECORDS: dict[str, Any] = {
     "caveat": Caveat,
     "atoms.anchor": Anchor,
     "atoms.answer": Answer,
-    "atoms.batch": Batch,
+    "atoms.batch.2": Batch,
     "atoms.blend": Blend,
-    "atoms.constellation": Constellation,
     "atoms.figure": Figure,
+    "atoms.findings.2": Findings,
+    "atoms.gaussians": Gaussians,
     "atoms.ladder": Ladder,
-    "atoms.mixture": Mixture,
     "atoms.pilot": Pilot,
     "atoms.plan": Plan,
+    "atoms.relabelled": Relabelled,
     "atoms.schedule": Schedule,
-    "atoms.scout": Scout,
-    "atoms.stars": Stars,
+    "atoms.scout": Cooling,
+    "atoms.stars": Components,
+    "atoms.state.2": State,
     "atoms.strata": Strata,
     "atoms.stratum": Stratum,
-    "atoms.strays": Strays,
+    "atoms.strays": Clutter,
     "atoms.swept": Swept,
-    "atoms.tally": Tally,
+    "atoms.tally": RunSums,
     "atoms.tuning": Tuning,
+    # Only read: format 1 stored these with other names for their fields.
+    "atoms.batch": _reader(Batch, tally="sums"),
+    "atoms.constellation": _reader(Relabelled, stars="components", strays="clutter"),
+    "atoms.findings": _reader(Findings, tally="sums"),
+    "atoms.mixture": lambda log_shares, means, roots, **_: Gaussians.of(log_shares, means, roots),
+    "atoms.state": _reader(State, scout="cooling"),
 }

@@ -9,7 +9,7 @@ from marglik.engines.atoms.compiled.attribute_table import AttributeTable, tabul
 from marglik.engines.atoms.compiled.baseline import Baseline, find_baseline
 from marglik.engines.atoms.compiled.moves import CompiledChain
 from marglik.engines.atoms.moves.guide import Guide
-from marglik.engines.atoms.moves.sweep import Sweep, Swept, ordinary_moves, sweep
+from marglik.engines.atoms.moves.sweep import Sweep, Swept, moves_for, sweep
 from marglik.engines.atoms.moves.walk import Move
 from marglik.engines.contract import BudgetSpent, Target
 from marglik.linear.model import LinearModel
@@ -28,7 +28,7 @@ class LinearMover:
         self.chain = CompiledChain.of(model, table, baseline)
         self.moves: list[Move] = [
             self.chain,
-            *ordinary_moves(model.space, baseline.coordinates.tolist()),
+            *moves_for(model.space, baseline.coordinates.tolist()),
         ]
 
     def __call__(self, job: Sweep, target: Target, rng: np.random.Generator) -> Swept:

@@ -21,7 +21,7 @@ def log_normal(latent: Floats) -> Floats:
 
 
 def best_keys(space: AtomSpace, points: Floats) -> Ints:
-    """For each family, the coordinate to sort by, judged at the commonest count."""
+    """For each family, the coordinate to sort by, chosen at the commonest count."""
     keys = []
     for family in space.families:
         counts = family.counts(points)

@@ -86,30 +86,23 @@ class GeneralMover:
         self.space = space
         # Wide batches spread NumPy's cost for each operation, unless each row is a call anyway.
         self.particles_per_run = 16 if vectorized else 8
-        self.moves = atom_moves(space) + ordinary_moves(space)
+        self.moves = moves_for(space)
 
     def __call__(self, job: Sweep, target: Target, rng: np.random.Generator) -> Swept:
         return sweep(self.space, self.moves, target, job, rng)
 
 
-def atom_moves(space: AtomSpace) -> list[Move]:
+def moves_for(space: AtomSpace, compiled: Sequence[int] | None = None) -> list[Move]:
+    """The one list of moves. A compiled chain takes the atoms and the `compiled` coordinates."""
     moves: list[Move] = []
-    for family in space.families:
+    for family in space.families if compiled is None else ():
         moves += [Jump(family), *(Shift(family, coordinate) for coordinate in range(family.ndim))]
         if family.max_count > family.min_count:
-            moves += [
-                BirthOrDeath(family),
-                *(SplitOrMerge(family, s) for s in [None, *family.sizes]),
-            ]
-    return moves
-
-
-def ordinary_moves(space: AtomSpace, served: Sequence[int] = ()) -> list[Move]:
-    """`served` lists coordinates that another move looks after."""
-    coordinates = tuple(c for c in range(space.n_ordinary) if c not in served)
-    moves: list[Move] = [GuidedWalk(), *map(Nudge, coordinates)]
-    if len(coordinates) > 1:
-        moves.append(OrdinaryWalk(coordinates))
+            moves += [BirthOrDeath(family)]
+            moves += [SplitOrMerge(family, size) for size in [None, *family.sizes]]
+    coordinates = tuple(c for c in range(space.n_ordinary) if c not in (compiled or ()))
+    moves += [GuidedWalk(), *map(Nudge, coordinates)]
+    moves += [OrdinaryWalk(coordinates)] if len(coordinates) > 1 else []
     parents = sorted({c for family in space.families for c in family.parents})
     return moves + [Nudge(coordinate, hold_atoms=True) for coordinate in parents]
 

@@ -8,7 +8,13 @@ from scipy.special import gammaln
 
 from marglik.arrays import Bools, Floats, Ints
 from marglik.engines.atoms.moves.guide import best_keys, log_normal
-from marglik.engines.atoms.references.mixture import ROWS_PER_DIMENSION, Mixture, fit_mixture
+from marglik.engines.atoms.references.mixture import (
+    ROWS_PER_DIMENSION,
+    draw,
+    fit_mixture,
+    log_density,
+)
+from marglik.numerics.gaussians import Gaussians
 from marglik.priors.atoms.space import AtomSpace
 
 MOST_STRATA = 8
@@ -34,7 +40,7 @@ class Stratum:
     counts: Ints
     keys: Ints
     share: float
-    mixture: Mixture
+    mixture: Gaussians
 
     def log_relative(self, space: AtomSpace, latent: Floats) -> Floats:
         """log(density / prior). Sorting folds the n! labellings of the prior into one."""
@@ -42,7 +48,7 @@ class Stratum:
             f.log_count_prior[n] for f, n in zip(space.families, self.counts, strict=True)
         )
         log_prior = log_normal(latent).sum(axis=1) + log_counts + gammaln(self.counts + 1).sum()
-        return np.log(self.share) + self.mixture.log_density(latent) - log_prior
+        return np.log(self.share) + log_density(self.mixture, latent) - log_prior
 
 
 @dataclass(frozen=True)
@@ -69,7 +75,7 @@ class Strata:
         chosen = rng.choice(len(self.strata), size=n, p=[stratum.share for stratum in self.strata])
         for index, stratum in enumerate(self.strata):
             rows = np.flatnonzero(chosen == index)
-            latent = stratum.mixture.draw(len(rows), rng)
+            latent = draw(stratum.mixture, len(rows), rng)
             points[rows[:, None], space.columns_in_use(stratum.counts)] = latent
             points[rows, space.n_ordinary : space.header] = stratum.counts
             log_relative[rows] = stratum.log_relative(space, latent)

@@ -11,17 +11,15 @@ import numpy as np
 from scipy.special import expit
 
 from marglik.arrays import Floats
-from marglik.engines.atoms.finished_runs import Tally
+from marglik.engines.atoms import settings
 from marglik.engines.atoms.moves.sweep import Mover, Sweep
-from marglik.engines.atoms.stages.pilot import Plan, allowed_draws, weighted_draws
+from marglik.engines.atoms.pooling import Answer
+from marglik.engines.atoms.run_sums import RunSums
+from marglik.engines.atoms.stages.pilot import allowed_draws
+from marglik.engines.atoms.stages.plan import Plan, weighted_draws
 from marglik.engines.contract import Target
 from marglik.numerics.weights import log_sum
 from marglik.priors.atoms.space import AtomSpace
-
-# A run resamples when its effective size falls below this share of its particles.
-RESAMPLE_BELOW = 0.6
-# Draws from the reference after each sweep. One costs a single call, and can go anywhere.
-LEAPS = 4
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Batch:
     log_l: Floats
     log_weights: Floats
     sweeps_done: int = 0
-    tally: Tally | None = None
+    sums: RunSums | None = None
 
     @property
     def log_z(self) -> Floats:
@@ -60,6 +58,37 @@ class Batch:
             + self.schedule.recorded
             - self.sweeps_done
         )
+
+
+def schedule_runs(
+    space: AtomSpace,
+    mover: Mover,
+    plan: Plan,
+    patience: float,
+    done: tuple[RunSums, Answer] | None,
+    tol: float,
+) -> Schedule:
+    """Runs are all alike up to beta = 1. How many and how long is fixed before they start."""
+    rungs, runs, particles = len(plan.ladder.tunings), settings.RUNS, mover.particles_per_run
+    if space.counts(plan.posterior.ensemble).sum(axis=1).mean() > settings.MANY_ATOMS:
+        runs, particles = settings.FEWEST_RUNS, settings.FEWEST_RUN_PARTICLES
+    # With a bridge, annealing has only to find the posterior and check the answer roughly.
+    bridged_sweeps = np.clip(settings.CLIMB_SWEEPS / rungs, 1, 2)
+    sweeps = bridged_sweeps if plan.reference else settings.UNBRIDGED_SWEEPS
+    per_rung = max(1, round(patience * sweeps))
+    climb = per_rung * rungs
+    recorded = max(2 * settings.FEWEST_RECORDED, climb // 3)
+    if done:
+        sums, answer = done
+        more = max(settings.MARGIN * answer.shortfall(tol) - 1, 0.25)
+        if answer.best == answer.annealed and answer.best.error > tol:
+            runs = int(np.clip(more * len(sums.log_z), runs, settings.MOST_RUNS_AT_ONCE))
+        else:
+            wanted = more * sums.sweeps.sum()
+            runs = int(np.clip(wanted / (4 * climb), runs, 2 * runs))
+            recorded = max(recorded, int(wanted / runs))
+    burn_in = int(np.clip(recorded // 5, 8, max(8, climb)))
+    return Schedule(runs, particles, per_rung, burn_in, recorded)
 
 
 def begin_batch(
@@ -86,16 +115,16 @@ def advance_batch(
     if batch.sweeps_done < batch.climb_sweeps(plan):
         return anneal(mover, plan, batch, target, rng)
     swept = mover(Sweep(batch.points, batch.log_l, 1.0, 1.0, plan.posterior), target, rng)
-    points, log_l, sides = _leaps(space, plan, swept.points, swept.log_l, target, rng)
-    schedule, tally = batch.schedule, batch.tally
+    points, log_l, sides = _independence_steps(space, plan, swept.points, swept.log_l, target, rng)
+    schedule, sums = batch.schedule, batch.sums
     if batch.sweeps_left(plan) <= schedule.recorded:
-        tally = tally or Tally.empty(space, batch.log_z, len(points) * schedule.recorded)
+        sums = sums or RunSums.empty(space, batch.log_z, len(points) * schedule.recorded)
         centred = log_l - plan.ladder.mean_log_l[-1]
         features = np.column_stack([centred, space.counts(points).sum(axis=1), *sides])
-        tally = tally.added(space, points, log_l, features, rng)
+        sums = sums.added(space, points, log_l, features, rng)
     visits = len(points) // len(batch.points)
     points, log_l = points[visits - 1 :: visits].copy(), log_l[visits - 1 :: visits].copy()
-    return Batch(schedule, points, log_l, batch.log_weights, batch.sweeps_done + 1, tally)
+    return Batch(schedule, points, log_l, batch.log_weights, batch.sweeps_done + 1, sums)
 
 
 def anneal(
@@ -117,7 +146,7 @@ def anneal(
     swept = mover(Sweep(batch.points, batch.log_l, start, end, tuning, ladder.anchor), target, rng)
     log_weights = batch.log_weights + swept.log_weights.reshape(batch.log_weights.shape)
     moved = Batch(batch.schedule, swept.points, swept.log_l, log_weights, batch.sweeps_done + 1)
-    return _resampled(moved, np.inf if moved.sweeps_done == total else RESAMPLE_BELOW, rng)
+    return _resampled(moved, np.inf if moved.sweeps_done == total else settings.RESAMPLE_BELOW, rng)
 
 
 def _resampled(batch: Batch, below: float, rng: np.random.Generator) -> Batch:
@@ -136,7 +165,7 @@ def _resampled(batch: Batch, below: float, rng: np.random.Generator) -> Batch:
     )
 
 
-def _leaps(
+def _independence_steps(
     space: AtomSpace,
     plan: Plan,
     points: Floats,
@@ -152,15 +181,15 @@ def _leaps(
     if plan.reference is None:
         return points, log_l, np.zeros((2, n))
     drawn, drawn_log_l, drawn_weights = weighted_draws(
-        space, plan.reference, LEAPS * n, target, rng
+        space, plan.reference, settings.INDEPENDENCE_STEPS * n, target, rng
     )
     weights = np.append(log_l - plan.reference.log_relative(space, points), drawn_weights)
-    visited = np.arange((LEAPS + 1) * n).reshape(-1, n)
+    visited = np.arange((settings.INDEPENDENCE_STEPS + 1) * n).reshape(-1, n)
     for before, offered in pairwise(visited):
         refused = weights[offered] - weights[before] < -rng.standard_exponential(n)
         offered[refused] = before[refused]
     rows = visited[1:].T.ravel()
     # A draw sways both sides, so it must count for the run that it was offered to.
-    by_particle = drawn_weights.reshape(LEAPS, n).T.ravel()
+    by_particle = drawn_weights.reshape(settings.INDEPENDENCE_STEPS, n).T.ravel()
     sides = expit([plan.log_pivot - weights[rows], by_particle - plan.log_pivot])
     return space.joined([points, drawn])[rows], np.append(log_l, drawn_log_l)[rows], sides

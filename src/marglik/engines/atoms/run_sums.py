@@ -13,7 +13,7 @@ LOG_L, COUNT, POSTERIOR_SIDE, REFERENCE_SIDE = range(4)
 
 
 @dataclass(frozen=True)
-class Tally:
+class RunSums:
     """Sums over each run's sweeps at beta = 1, of means over its particles.
 
     `sums`, `squares` and `trends` (sums times the sweep's number) are (runs, 4). `counts` is
@@ -32,11 +32,11 @@ class Tally:
     keep: float
 
     @staticmethod
-    def empty(space: AtomSpace, log_z: Floats, rows_to_come: int) -> "Tally":
+    def empty(space: AtomSpace, log_z: Floats, rows_to_come: int) -> "RunSums":
         runs, keep = len(log_z), min(1.0, MOST_ROWS_KEPT / rows_to_come)
         sums, counts = np.zeros((runs, 4)), np.zeros((runs, len(space.families), 1))
         points = np.zeros((0, space.header + space.slot_size))
-        return Tally(
+        return RunSums(
             log_z,
             np.zeros(runs),
             sums,
@@ -56,7 +56,7 @@ class Tally:
         log_l: Floats,
         features: Floats,
         rng: np.random.Generator,
-    ) -> "Tally":
+    ) -> "RunSums":
         """With one more sweep: rows in order of run, and their (rows, 4) features."""
         runs = len(self.log_z)
         size = len(points) // runs
@@ -68,7 +68,7 @@ class Tally:
         # The first sweep always leaves a row, so that a run cut short still has a sample.
         kept = rng.random(len(points)) < self.keep
         kept[0] |= not len(self.points)
-        return Tally(
+        return RunSums(
             self.log_z,
             self.sweeps + 1,
             self.sums + means,
@@ -81,7 +81,7 @@ class Tally:
             self.keep,
         )
 
-    def merged(self, space: AtomSpace, other: "Tally") -> "Tally":
+    def merged(self, space: AtomSpace, other: "RunSums") -> "RunSums":
         rows = len(self.points) / self.keep + len(other.points) / other.keep
         keep = min(self.keep, other.keep, MOST_ROWS_KEPT / rows)
         first, second = self._thinned(keep), other._thinned(keep)
@@ -90,7 +90,7 @@ class Tally:
             name: np.concatenate([getattr(first, name), getattr(second, name)])
             for name in ("log_z", "sweeps", "sums", "squares", "trends", "log_l")
         }
-        return Tally(
+        return RunSums(
             counts=np.concatenate([_padded(first.counts, width), _padded(second.counts, width)]),
             points=space.joined([first.points, second.points]),
             run_of_point=np.concatenate(
@@ -100,7 +100,7 @@ class Tally:
             **stacked,
         )
 
-    def _thinned(self, keep: float) -> "Tally":
+    def _thinned(self, keep: float) -> "RunSums":
         # Steps of the golden ratio are even, yet never fall in step with the rows of a sweep.
         rows = np.arange(len(self.points)) * (np.sqrt(5) - 1) / 2 % 1 < keep / self.keep
         return replace(

@@ -1,0 +1,74 @@
+"""What the runs are given, frozen: the pilot's ladder and tuning, and a fitted reference."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+
+from marglik.arrays import Floats
+from marglik.engines.atoms import settings
+from marglik.engines.atoms.moves.sweep import Tuning
+from marglik.engines.atoms.references.reference import Reference, fit_strata
+from marglik.engines.atoms.references.relabelled import fit_relabelled
+from marglik.engines.atoms.stages.pilot import ENSEMBLE_NUMBERS, Ladder, Pilot, ensemble_of
+from marglik.engines.contract import Target
+from marglik.priors.atoms.space import AtomSpace
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`log_pivot` is the importance weight at which the bridge gives both sides an equal say."""
+
+    ladder: Ladder
+    posterior: Tuning
+    reference: Reference | None
+    log_pivot: float
+    overlap: float
+
+
+def make_plan(space: AtomSpace, pilot: Pilot, target: Target, rng: np.random.Generator) -> Plan:
+    points, log_l = pilot.posterior(space)
+    # Whole chains are held out, since the rows of one chain resemble each other.
+    held_out = np.arange(len(points)) % len(pilot.points) < len(pilot.points) // 4
+    best: tuple[float, float, Reference | None] = (
+        settings.LEAST_OVERLAP,
+        pilot.ladder.log_z[-1],
+        None,
+    )
+    for fit in (fit_strata, fit_relabelled):
+        if best[0] < settings.AMPLE_OVERLAP and (reference := fit(space, points, held_out, rng)):
+            _, _, drawn = weighted_draws(space, reference, settings.TRIAL_DRAWS, target, rng)
+            overlap, log_z = _bridged(log_l - reference.log_relative(space, points), drawn)
+            if overlap > best[0]:
+                best = overlap, log_z, reference
+    posterior = replace(
+        pilot.tuning, ensemble=ensemble_of(space, points, 2 * ENSEMBLE_NUMBERS, rng)
+    )
+    return Plan(
+        pilot.ladder, posterior, best[2], float(best[1] + np.log(settings.DRAW_WORTH)), best[0]
+    )
+
+
+def weighted_draws(
+    space: AtomSpace, reference: Reference, n: int, target: Target, rng: np.random.Generator
+) -> tuple[Floats, Floats, Floats]:
+    """Rows from the reference, their log likelihoods and their log importance weights."""
+    points, log_relative, in_order = reference.draw(space, n, rng)
+    log_l = np.full(n, -np.inf)
+    if in_order.any():
+        log_l[in_order] = target(points[in_order])
+    return points, log_l, log_l - log_relative
+
+
+def _bridged(posterior: Floats, drawn: Floats) -> tuple[float, float]:
+    """The overlap (1/2 at best) and Meng & Wong's (1996) log Z, given log weights on both sides."""
+    if not np.isfinite(drawn).any():
+        return 0.0, np.nan
+    low, high = min(drawn.max(), posterior.min()) - 20, max(drawn.max(), posterior.min()) + 20
+    for _ in range(60):
+        log_z = (low + high) / 2
+        if expit(drawn - log_z).mean() > expit(log_z - posterior).mean():
+            low = log_z
+        else:
+            high = log_z
+    return float(expit(drawn - log_z).mean()), float(log_z)
