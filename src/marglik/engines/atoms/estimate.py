@@ -20,8 +20,6 @@ from marglik.verdict import Caveat
 
 # Posterior mass that is worth a word: at the largest count allowed, and where floats have run out.
 CROWDED, CLAMPED = 0.05, 0.001
-# Mass this many prior standard deviations short of that limit counts as pressing on it.
-LIMIT_MARGIN = 0.5
 
 
 def estimate_from_runs(

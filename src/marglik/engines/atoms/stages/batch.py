@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import expit
 
 from marglik.arrays import Floats
 from marglik.engines.atoms import settings
@@ -18,6 +17,7 @@ from marglik.engines.atoms.run_sums import RunSums
 from marglik.engines.atoms.stages.pilot import allowed_draws
 from marglik.engines.atoms.stages.plan import Plan, weighted_draws
 from marglik.engines.contract import Target
+from marglik.numerics.bridge import reference_share
 from marglik.numerics.weights import log_sum
 from marglik.priors.atoms.space import AtomSpace
 
@@ -191,5 +191,6 @@ def _independence_steps(
     rows = visited[1:].T.ravel()
     # A draw sways both sides, so it must count for the run that it was offered to.
     by_particle = drawn_weights.reshape(settings.INDEPENDENCE_STEPS, n).T.ravel()
-    sides = expit([plan.log_pivot - weights[rows], by_particle - plan.log_pivot])
+    pivot = plan.log_pivot
+    sides = np.array([reference_share(weights[rows], pivot), reference_share(-by_particle, -pivot)])
     return space.joined([points, drawn])[rows], np.append(log_l, drawn_log_l)[rows], sides

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit
 
 from marglik.arrays import Floats
 from marglik.engines.atoms import settings
@@ -12,6 +11,7 @@ from marglik.engines.atoms.references.reference import Reference, fit_strata
 from marglik.engines.atoms.references.relabelled import fit_relabelled
 from marglik.engines.atoms.stages.pilot import ENSEMBLE_NUMBERS, Ladder, Pilot, ensemble_of
 from marglik.engines.contract import Target
+from marglik.numerics.bridge import bridged
 from marglik.priors.atoms.space import AtomSpace
 
 
@@ -38,7 +38,7 @@ def make_plan(space: AtomSpace, pilot: Pilot, target: Target, rng: np.random.Gen
     for fit in (fit_strata, fit_relabelled):
         if best[0] < settings.AMPLE_OVERLAP and (reference := fit(space, points, held_out, rng)):
             _, _, drawn = weighted_draws(space, reference, settings.TRIAL_DRAWS, target, rng)
-            overlap, log_z = _bridged(log_l - reference.log_relative(space, points), drawn)
+            overlap, log_z = bridged(log_l - reference.log_relative(space, points), drawn)
             if overlap > best[0]:
                 best = overlap, log_z, reference
     posterior = replace(
@@ -58,17 +58,3 @@ def weighted_draws(
     if in_order.any():
         log_l[in_order] = target(points[in_order])
     return points, log_l, log_l - log_relative
-
-
-def _bridged(posterior: Floats, drawn: Floats) -> tuple[float, float]:
-    """The overlap (1/2 at best) and Meng & Wong's (1996) log Z, given log weights on both sides."""
-    if not np.isfinite(drawn).any():
-        return 0.0, np.nan
-    low, high = min(drawn.max(), posterior.min()) - 20, max(drawn.max(), posterior.min()) + 20
-    for _ in range(60):
-        log_z = (low + high) / 2
-        if expit(drawn - log_z).mean() > expit(log_z - posterior).mean():
-            low = log_z
-        else:
-            high = log_z
-    return float(expit(drawn - log_z).mean()), float(log_z)
