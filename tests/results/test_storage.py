@@ -85,7 +85,7 @@ def test_damage_is_reported_or_harmless(tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "version", "message"),
-    [("results", 2, "upgrade"), ("checkpoint", 1, "checkpoint file"), ("results", 1, "damaged")],
+    [("results", 3, "upgrade"), ("checkpoint", 1, "checkpoint file"), ("results", 1, "damaged")],
 )
 def test_other_archives_are_refused(kind, version, message, tmp_path):
     write_archive(tmp_path / "run.mlk", kind, version, {}, {})

@@ -2,7 +2,8 @@
 
 import platform
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import scipy
@@ -11,17 +12,18 @@ from marglik._version import __version__
 from marglik.arrays import Floats, Values
 from marglik.engines.contract import Estimate
 from marglik.errors import ModelError
+from marglik.model import Model
 from marglik.numerics.weights import log_sum
 from marglik.results.data import data_array
+from marglik.results.live_model import LiveModel
 from marglik.results.mock import summarise_mock
 from marglik.results.posterior import Posterior
+from marglik.results.predictions.fit import check_simulations
+from marglik.results.predictions.predictor import Predictor
 from marglik.results.prior_record import PriorRecord
 from marglik.results.result import Result
 from marglik.text.plain import plain
 from marglik.verdict import Caveat
-
-if TYPE_CHECKING:
-    from marglik.model import Model
 
 EXACT_DRAWS = 4000
 MOCK_DRAWS_VECTORIZED = 10_000
@@ -36,7 +38,7 @@ NO_ESTIMATE = Caveat(
 
 
 def result_from_estimate(
-    model: "Model",
+    model: Model,
     estimate: Estimate,
     *,
     n_calls: int,
@@ -81,7 +83,7 @@ def result_from_estimate(
     )
 
 
-def exact_result(model: "Model", rng: np.random.Generator) -> Result:
+def exact_result(model: Model, rng: np.random.Generator) -> Result:
     """The result for a model with a closed-form evidence, or with no parameters."""
     if model.exact_log_z is None:
         log_l = model.evaluate(np.empty((1, 0)))
@@ -101,20 +103,28 @@ def exact_result(model: "Model", rng: np.random.Generator) -> Result:
 
 
 def _posterior(
-    model: "Model", values: Values, log_weights: Floats, log_l: Floats, independent: bool = True
+    model: Model, values: Values, log_weights: Floats, log_l: Floats, independent: bool = True
 ) -> Posterior:
     derived = model.derived_of(values) if model.derived is not None else {}
     relative = log_weights - log_weights.max()
+    every = {**values, **derived}
+    # A derived quantity's shape was not known when the model's labels were checked.
+    labels = {
+        name: axes
+        for name, axes in model.labels.items()
+        if getattr(every.get(name), "shape", ())[1:] == tuple(map(len, axes))
+    }
     return Posterior(
-        {**values, **derived},
+        every,
         relative - log_sum(relative),
         log_l,
         model.space.log_densities(values),
         independent,
+        labels,
     )
 
 
-def _result(model: "Model", posterior: Posterior, **fields: Any) -> Result:
+def _result(model: Model, posterior: Posterior, **fields: Any) -> Result:
     if model.mock is not None and len(posterior):
         most = MOCK_DRAWS_VECTORIZED if model.vectorized else MOCK_DRAWS_ONE_BY_ONE
         if fields.get("n_calls"):  # A mock can cost as much as a likelihood.
@@ -131,6 +141,8 @@ def _result(model: "Model", posterior: Posterior, **fields: Any) -> Result:
         data=data_array(model.data),
         data_x=data_array(model.data_x),
         notes=tuple(model.notes),
+        live=LiveModel.of(model),
+        ready_made=model.predict if isinstance(model.predict, Predictor) else None,
         versions={
             "marglik": __version__,
             "python": platform.python_version(),
@@ -139,6 +151,17 @@ def _result(model: "Model", posterior: Posterior, **fields: Any) -> Result:
         },
         **fields,
     )
-    if model.review is None or not len(posterior):
+    if model.review is not None and len(posterior):
+        result = result.with_caveats(*model.review(result))
+    return _with_fit(model, result)
+
+
+def _with_fit(model: Model, result: Result) -> Result:
+    """The user's `simulate` is called at once, since what it refers to may change later."""
+    if result.ready_made or result.data is None or not result.trusted or not len(result.posterior):
         return result
-    return result.with_caveats(*model.review(result))
+    try:
+        check = check_simulations(model, result.posterior, result.data, result.data_x)
+    except ModelError as error:  # The run must not be lost for it.
+        return replace(result, notes=(*result.notes, f"The fit was not checked: {error}."))
+    return replace(result, simulated_fit=check)

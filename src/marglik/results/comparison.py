@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from marglik.results import text
+from marglik.arrays import Seed
+from marglik.results import averages, text
 from marglik.results.data import check_same_data as check_same_data
 from marglik.results.files import documents, export, packing
 from marglik.results.files.archive import PathLike
-from marglik.results.result import Result
+from marglik.results.posterior import LEVEL
+from marglik.results.predictions.prediction import Prediction
+from marglik.results.result import Result, warn_if_untrusted
 from marglik.results.reweighting.sensitivity import Sensitivity, sensitivity
 from marglik.results.standings import Standings
 from marglik.results.standings import check_model_prior as check_model_prior
@@ -41,6 +44,27 @@ class Comparison(Standings[Result]):
         prior have it changed together, unless `model` picks one.
         """
         return sensitivity(self, parameter, model, factors)
+
+    def predict(self, x: Any = None, *, observations: bool = False, rng: Seed = 0) -> Prediction:
+        """As `Result.predict`, averaged over the models by their probabilities."""
+        parts = [averages.part_of(self[name], p) for name, p in averages.shares_of(self).items()]
+        prediction = Prediction(parts, x, observations, rng)
+        for result in self.results.values():
+            warn_if_untrusted(result)
+        return prediction
+
+    def coefficients(self, level: float = LEVEL) -> "pd.DataFrame":
+        """Each parameter averaged over the models, in which it counts as zero if it is absent.
+
+        `probability` is that of the models that have it, and `mean_if_present` and `sd_if_present`
+        are averaged over those alone.
+        """
+        import pandas as pd
+
+        rows = averages.coefficient_rows(self, level)
+        for result in self.results.values():
+            warn_if_untrusted(result)
+        return pd.DataFrame(rows, columns=averages.COEFFICIENT_COLUMNS).set_index("name")
 
     def summary(self) -> str:
         return as_text(text.comparison_blocks(self))

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import ndtri
 
 from marglik.arrays import Floats, Values
-from marglik.numerics.weights import resample
 from marglik.priors.rows import take_rows
 from marglik.results.posterior import INTERVAL, Posterior
 
@@ -28,11 +27,7 @@ def summarise_mock(
     centre = np.asarray(mock_of(take_rows(posterior.values, [best])), dtype=float)[0]
     size = max(centre.size, 1)
     n_draws = max(FEWEST_DRAWS, min(MOST_NUMBERS_HELD // size, most_draws))
-    # A fixed stream, so that a summary never depends on the run's generator or disturbs it.
-    # Sorting first spreads the draws evenly along one parameter, which cuts their noise.
-    order = np.argsort(next(posterior.scalars(), ("", posterior.log_likelihoods))[1])
-    chosen = order[resample(posterior.log_weights[order], n_draws, np.random.default_rng(0))]
-    rows, repeats = np.unique(chosen, return_counts=True)
+    rows, repeats = np.unique(posterior.spread_rows(n_draws), return_counts=True)
     hold = len(rows) * size <= MOST_NUMBERS_HELD
     step = int(np.clip(NUMBERS_PER_CHUNK // size, 1, MOST_ROWS_PER_CHUNK))
     shift, square, held = np.zeros_like(centre), np.zeros_like(centre), []

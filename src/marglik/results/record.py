@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,7 +11,10 @@ import numpy as np
 from marglik.arrays import Floats, Seed, Values
 from marglik.errors import InputError
 from marglik.priors.atoms.values import AtomValues
-from marglik.results.posterior import Posterior, shares
+from marglik.results.live_model import LiveModel
+from marglik.results.posterior import AxisLabels, Posterior, shares
+from marglik.results.predictions.fit import FitCheck, check_predictor
+from marglik.results.predictions.predictor import Predictor, SavedPredictor
 from marglik.results.prior_record import PriorRecord
 from marglik.verdict import Caveat
 
@@ -45,6 +49,35 @@ class ResultRecord:
     # After `with_prior`: the run that was reweighted, and the entries whose priors were changed.
     origin: Self | None = None
     changed: tuple[str, ...] = ()
+    live: LiveModel = field(default_factory=LiveModel)
+    # What `predictor` and `fit` start from.
+    ready_made: Predictor | SavedPredictor | None = None
+    simulated_fit: FitCheck | None = None
+
+    @property
+    def original(self) -> Self:
+        """The run itself, before any change of prior."""
+        return self if self.origin is None else self.origin
+
+    @property
+    def labels(self) -> Mapping[str, AxisLabels]:
+        """Name -> the labels along each axis, for the values whose model gave them."""
+        return self.posterior.labels
+
+    @property
+    def predictor(self) -> Predictor | None:
+        """What a ready-made model predicts with."""
+        found = self.ready_made
+        return found.restored if isinstance(found, SavedPredictor) else found
+
+    @cached_property
+    def fit(self) -> FitCheck | None:
+        """Whether the model fits its data. None if it cannot simulate, or the run is untrusted."""
+        if not self.trusted or not len(self.posterior):
+            return None
+        if self.data is None or (predictor := self.predictor) is None:
+            return self.simulated_fit
+        return check_predictor(predictor, self.posterior, self.data)
 
     @property
     def trusted(self) -> bool:
@@ -63,7 +96,7 @@ class ResultRecord:
         """Name -> array of `n` equal-weight posterior draws, resampled from the stored ones."""
         if not isinstance(n, Integral) or n < 1:
             raise InputError(f"The number of draws must be a positive integer, not {n!r}.")
-        return self._sampled().draws(n, np.random.default_rng(rng))
+        return self.sampled().draws(n, np.random.default_rng(rng))
 
     def count_probabilities(self, name: str) -> dict[int, float]:
         """The posterior probability of each number of atoms in the family `name`."""
@@ -78,7 +111,8 @@ class ResultRecord:
     def with_caveats(self, *caveats: Caveat) -> Self:
         return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *caveats))))
 
-    def _sampled(self) -> Posterior:
+    def sampled(self) -> Posterior:
+        """The posterior, or an error if it is empty."""
         if not len(self.posterior):
             raise InputError(
                 f"The result for {self.name!r} holds no posterior draws: its evidence is a closed "
@@ -87,7 +121,7 @@ class ResultRecord:
         return self.posterior
 
     def _atoms(self, name: str) -> AtomValues:
-        values = self._sampled().values
+        values = self.sampled().values
         families = [key for key, value in values.items() if isinstance(value, AtomValues)]
         if name not in families:
             known = ", ".join(map(repr, families)) or "none"

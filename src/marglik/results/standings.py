@@ -12,7 +12,7 @@ from scipy.special import softmax
 from marglik.errors import InputError
 from marglik.results.data import check_same_data
 from marglik.results.record import ResultRecord
-from marglik.text.words import listed
+from marglik.text.words import listed, quoted
 from marglik.verdict import Caveat
 
 ModelPrior = Mapping[str, float] | Sequence[float] | None
@@ -89,7 +89,9 @@ class Standings(Generic[Entry]):
 
     @cached_property
     def warnings(self) -> tuple[Caveat, ...]:
-        caveats = []
+        fit = self[self.best].fit
+        subject = f"The best model, {quoted(self.best)}," if len(self) > 1 else "The model"
+        caveats = [] if fit is None else fit.caveats(subject)
         if doubtful := [name for name in self.ranking if not self._results[name].trusted]:
             subject = "ranking" if len(self.ranking) > 1 else "answer"
             cause = f"The {subject} is in doubt, as {listed(doubtful)} cannot be trusted."

@@ -9,12 +9,13 @@ import numpy as np
 
 from marglik.numerics.weights import effective_size
 from marglik.priors.families.discrete import Categorical
-from marglik.results.posterior import element_label, is_numeric
+from marglik.results.posterior import LEVEL, element_label, is_numeric, tails_of
+from marglik.results.predictions.fit import POOR_FIT
 from marglik.results.record import ResultRecord
 from marglik.results.standings import Standings
 from marglik.text.blocks import Block, Table, printable
-from marglik.text.digits import nats, odds, percent, to_spread, with_error
-from marglik.text.words import listed, quoted
+from marglik.text.digits import level_percent, nats, odds, p_value, percent, to_spread, with_error
+from marglik.text.words import counted, listed, quoted
 from marglik.verdict import Caveat
 
 MOST_PARAMETERS = 30
@@ -119,15 +120,32 @@ def _reason(gain: float, penalty: float) -> str:
 
 
 def caveat_line(caveat: Caveat, about: str = "") -> str:
-    return f"{'Warning' if caveat.blocks_trust else 'Note'}{about}: {caveat}"
+    is_grave = caveat.blocks_trust or caveat.code == POOR_FIT
+    return f"{'Warning' if is_grave else 'Note'}{about}: {caveat}"
 
 
-def result_blocks(result: ResultRecord) -> Iterator[Block]:
+def fit_sentences(result: ResultRecord) -> Iterator[str]:
+    if (fit := result.fit) is None:
+        return
+    if fit.chi_squared_p_value is not None:
+        yield (
+            f"At the best fit, chi-squared is {fit.chi_squared:.1f} on "
+            f"{counted(fit.degrees_of_freedom or 0, 'degree')} of freedom "
+            f"({p_value(fit.chi_squared_p_value)})."
+        )
+    outcome = "fails" if fit.is_poor else "finds no large fault"
+    yield f"The posterior predictive check {outcome} ({p_value(fit.p_value)})."
+
+
+def result_blocks(result: ResultRecord, level: float = LEVEL) -> Iterator[Block]:
     yield headline(result)
+    yield from map(caveat_line, result.fit.caveats("The model") if result.fit else ())
     yield from map(caveat_line, result.warnings)
     cost = f" {result.n_calls:,} likelihood calls; stop reason: {result.stop_reason}."
     yield explain_result(result) + (cost if result.n_calls > 1 else "")
-    yield from parameter_blocks(result)
+    if checks := " ".join(fit_sentences(result)):
+        yield checks
+    yield from parameter_blocks(result, level)
     yield from prior_blocks(result)
     yield from _mock_blocks(result)
     yield from result.notes
@@ -143,17 +161,18 @@ def prior_blocks(result: ResultRecord) -> Iterator[Block]:
         yield "The prior is cut by a constraint, and renormalised."
 
 
-def parameter_blocks(result: ResultRecord) -> Iterator[Block]:
+def parameter_blocks(result: ResultRecord, level: float = LEVEL) -> Iterator[Block]:
     if has_too_few_draws(result):
         return
     posterior = result.posterior
     rows = [
         (row.name, *(to_spread(value, row.sd) for value in row[1:]))
-        for row in posterior.statistics(MOST_PARAMETERS)
+        for row in posterior.statistics(MOST_PARAMETERS, level)
     ]
     if rows:
-        yield Table(("parameter", "mean", "sd", "2.5%", "median", "97.5%"), rows)
-    if hidden := sum(1 for _ in posterior.scalars()) - len(rows):
+        low, high = map(level_percent, tails_of(level))
+        yield Table(("parameter", "mean", "sd", low, "median", high), rows)
+    if hidden := sum(posterior.sizes.values()) - len(rows):
         yield f"... and {hidden:,} more: result.to_frame() has them all."
     coded = [key for key, record in result.priors.items() if isinstance(record.prior, Categorical)]
     for name, shares in islice(posterior.categories(coded), MOST_PARAMETERS):
@@ -259,10 +278,12 @@ def grouped_caveats(comparison: Standings) -> dict[Caveat, list[str]]:
 
 
 def comparison_blocks(comparison: Standings, most: int | None = MOST_MODELS) -> Iterator[Block]:
+    poor_fit = [caveat for caveat in comparison.warnings if caveat.code == POOR_FIT]
+    yield from map(caveat_line, poor_fit)
     yield comparison_table(comparison, most)
     if most is not None and len(comparison.results) > most:
         yield f"... and {len(comparison.results) - most:,} less probable models."
     yield explain_comparison(comparison)
-    yield from map(caveat_line, comparison.warnings)
+    yield from (caveat_line(each) for each in comparison.warnings if each not in poor_fit)
     for caveat, names in islice(grouped_caveats(comparison).items(), most):
         yield caveat_line(caveat, f" on {listed(names)}")

@@ -56,3 +56,12 @@ def odds(log_odds: float) -> str:
 def multiple(factor: float) -> str:
     """A ratio to three significant digits, without an exponent where one can be spared."""
     return f"{float(f'{factor:.3g}'):,.12g}"
+
+
+def level_percent(level: float) -> str:
+    """The level of an interval, or of one of its ends, as it was asked for: `95%`, `2.5%`."""
+    return f"{100 * level:.6g}%"
+
+
+def p_value(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"

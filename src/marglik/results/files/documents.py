@@ -9,16 +9,26 @@ from marglik.text.plain import plain
 
 
 def result_document(result: ResultRecord) -> dict[str, Any]:
+    return _headlines(result) | {"fit": _fit(result)}
+
+
+def _headlines(result: ResultRecord) -> dict[str, Any]:
     names = ("name", "log_z", "log_z_error", "trusted", "warnings", "stop_reason", "n_calls")
     more = ("information", "mean_log_likelihood", "seed", "notes")
     return plain({name: getattr(result, name) for name in (*names, *more)})
 
 
+def _fit(result: ResultRecord) -> dict[str, Any] | None:
+    if (fit := result.fit) is None:
+        return None
+    return plain(fit) | {"chi_squared_p_value": fit.chi_squared_p_value, "is_poor": fit.is_poor}
+
+
 def comparison_document(table: Standings) -> dict[str, Any]:
-    models = [result_document(table[name]) | _standing(table, name) for name in table]
+    models = [_headlines(table[name]) | _standing(table, name) for name in table]
     verdict = {"best": table.best, "trusted": table.trusted, "separated": table.separated}
     words = {"explanation": explain_comparison(table), "warnings": table.warnings}
-    return plain({"models": models, **verdict, **words})
+    return plain({"models": models, **verdict, **words, "fit": _fit(table[table.best])})
 
 
 def comparison_rows(table: Standings) -> list[dict[str, Any]]:

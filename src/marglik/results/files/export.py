@@ -4,10 +4,13 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from marglik.results.files.archive import PathLike, replacing
 from marglik.text.blocks import Block, Table, printable
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|$&~#@]|(?<=\w):(?=//)")
@@ -24,6 +27,13 @@ def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
 def write_csv(rows: Sequence[Mapping[str, Any]], path: PathLike | None) -> str:
     """With a byte-order mark, without which Excel misreads UTF-8."""
     return written(csv_text(rows), path, encoding="utf-8-sig")
+
+
+def write_frame(frame: "pd.DataFrame", path: PathLike | None) -> str:
+    """The same for a frame, less its index. A missing value is an empty cell."""
+    texts = [name for name in frame if frame[name].dtype.kind not in "biufM"]
+    safe = frame.assign(**{name: frame[name].map(_inert) for name in texts}).rename(columns=_inert)
+    return written(safe.to_csv(index=False, lineterminator="\n"), path, encoding="utf-8-sig")
 
 
 def markdown_text(blocks: Iterable[Block]) -> str:

@@ -11,6 +11,8 @@ import numpy as np
 from marglik.priors.atoms.values import AtomValues
 from marglik.results.files.archive import PathLike, write_archive
 from marglik.results.posterior import Posterior
+from marglik.results.predictions.fit import FitCheck
+from marglik.results.predictions.predictor import Predictor, SavedPredictor
 from marglik.results.prior_record import PriorAtDraws, PriorRecord
 from marglik.results.record import ResultRecord
 from marglik.results.reweighting.row_priors import prior_at_draws
@@ -19,7 +21,7 @@ from marglik.text.plain import plain
 from marglik.verdict import Caveat
 
 KIND = "results"
-VERSION = 1
+VERSION = 2
 
 PLAIN_FIELDS = ("name", "stop_reason", "n_calls", "seed", "settings", "versions")
 FLOAT_FIELDS = ("log_z", "log_z_error", "mean_log_likelihood")
@@ -49,6 +51,8 @@ def _pack_result(result: ResultRecord, arrays: dict[str, np.ndarray]) -> dict[st
         "constrained": result.constraint is not None,
         "origin": result.origin and _pack_result(result.origin, arrays),
         "changed": list(result.changed),
+        "predictor": _pack_predictor(result.ready_made, arrays),
+        "fit": plain(result.simulated_fit),
         "priors": {name: _pack_prior(result, name, arrays) for name in result.priors},
         "diagnostics": _pack_all(result.diagnostics, arrays),
         "posterior": {
@@ -57,6 +61,7 @@ def _pack_result(result: ResultRecord, arrays: dict[str, np.ndarray]) -> dict[st
             "log_likelihoods": _pack(posterior.log_likelihoods, arrays),
             "log_priors": _pack_all(posterior.log_priors, arrays),
             "independent": posterior.independent,
+            "labels": plain(posterior.labels),
         },
     }
 
@@ -71,12 +76,15 @@ def unpack_result(
         **{name: _unpack(entry[name], arrays) for name in ARRAY_FIELDS},
     }
     diagnostics = _unpack_all(entry["diagnostics"], arrays)
+    fit: Any = entry.get("fit")
     return kind(
         warnings=tuple(Caveat(**caveat) for caveat in entry["warnings"]),
         notes=tuple(entry["notes"]),
         constraint=PriorRecord("a constraint") if entry["constrained"] else None,
         origin=entry["origin"] and unpack_result(entry["origin"], arrays, kind),
         changed=tuple(entry["changed"]),
+        ready_made=_unpack_predictor(entry.get("predictor"), arrays),
+        simulated_fit=fit and FitCheck(fit["p_value"], tuple(fit["faults"])),
         priors={name: _unpack_prior(record, arrays) for name, record in entry["priors"].items()},
         diagnostics={name: x.item() if x.ndim == 0 else x for name, x in diagnostics.items()},
         posterior=Posterior(
@@ -85,6 +93,7 @@ def unpack_result(
             _unpack(stored["log_likelihoods"], arrays),
             _unpack_all(stored["log_priors"], arrays),
             stored["independent"],
+            stored.get("labels", {}),
         ),
         **fields,
     )
@@ -105,6 +114,42 @@ def _unpack_prior(entry: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Pr
     if data := entry.get("at_draws"):
         data = PriorAtDraws(data["spec"], tuple(arrays[name] for name in data["arguments"]))
     return PriorRecord(entry["description"], entry["spec"], None, data)
+
+
+def _pack_predictor(
+    predictor: Predictor | SavedPredictor | None, arrays: dict[str, np.ndarray]
+) -> dict[str, Any] | None:
+    if predictor is None:
+        return None
+    state = predictor.state if isinstance(predictor, SavedPredictor) else predictor.state()
+    return {"kind": predictor.kind, "state": _pack_tree(state, arrays)}
+
+
+def _unpack_predictor(entry: Any, arrays: Mapping[str, np.ndarray]) -> SavedPredictor | None:
+    return entry and SavedPredictor(entry["kind"], _unpack_tree(entry["state"], arrays))
+
+
+def _pack_tree(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """Every dict is wrapped, so that no name of the user's can pass for a tag."""
+    if isinstance(value, np.ndarray):
+        return {"array": _pack(value, arrays)}
+    if isinstance(value, Mapping):
+        return {"dict": {str(key): _pack_tree(each, arrays) for key, each in value.items()}}
+    if isinstance(value, list | tuple):
+        return [_pack_tree(each, arrays) for each in value]
+    if isinstance(value, float) and not np.isfinite(value):
+        return {"float": str(value)}
+    return plain(value)
+
+
+def _unpack_tree(entry: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if isinstance(entry, list):
+        return [_unpack_tree(each, arrays) for each in entry]
+    if not isinstance(entry, dict):
+        return entry
+    if "dict" in entry:
+        return {key: _unpack_tree(each, arrays) for key, each in entry["dict"].items()}
+    return float(entry["float"]) if "float" in entry else _unpack(entry["array"], arrays)
 
 
 def _pack_float(value: float) -> float | str:

@@ -38,7 +38,7 @@ Record = TypeVar("Record", bound=ResultRecord)
 
 def with_prior(result: Record, priors: Mapping[str, Any]) -> Record:
     """Always works from the original run, so that a chain of changes equals their union."""
-    origin: Record = result.origin or result
+    origin = result.original
     changes = _changes(result, priors)
     if not changes:
         return result
@@ -83,6 +83,7 @@ def with_prior(result: Record, priors: Mapping[str, Any]) -> Record:
         mock=None,
         mock_sd=None,
         mock_band=None,
+        simulated_fit=None,
         notes=(*origin.notes, *_notes(origin, changes)),
         diagnostics={"effective_size": effective_size(log_weights)},
         origin=origin,
@@ -99,7 +100,7 @@ def is_supported(result: ResultRecord) -> bool:
 
 def why_not(result: ResultRecord) -> str | None:
     """What keeps a result from being reweighted at all."""
-    if not len((result.origin or result).posterior):
+    if not len(result.original.posterior):
         return "the result holds no posterior draws"
     if not result.priors:
         return "the model has no named priors (a unit-cube transform has no density)"
@@ -116,7 +117,7 @@ def _changes(result: ResultRecord, priors: Mapping[str, Any]) -> dict[str, Prior
         if name not in result.priors:
             known = listed(list(result.priors))
             raise PriorError(f"{result.name!r} has no prior named {name!r}. It has {known}.")
-        old = (result.origin or result).priors[name].prior
+        old = result.original.priors[name].prior
         new = old.replaced_by(entry) if isinstance(old, Prior) else entry
         changes[name] = PriorRecord.of(name, new)
     for name, record in changes.items():
@@ -240,6 +241,7 @@ def _reweighted(drawn: Posterior, log_weights: Floats, log_priors: dict[str, Flo
         drawn.log_likelihoods[rows],
         take_rows(log_priors, rows),
         drawn.independent,
+        drawn.labels,
     )
 
 

@@ -109,7 +109,7 @@ def _examined(width: Width, result: ResultRecord) -> Width:
     function = WidenedFunction(given, result.priors[width.name].description)
     try:
         if width.attribute is None and takes_batches(
-            width.name, function.widened(2), (result.origin or result).posterior
+            width.name, function.widened(2), result.original.posterior
         ):
             return replace(width, prior=function)
     except PriorError:
