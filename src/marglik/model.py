@@ -1,7 +1,7 @@
 """A model: a prior and a likelihood."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ from marglik.priors.labels import checked_labels
 from marglik.priors.rows import count_rows, take_rows
 from marglik.priors.spaces.joint import JointPrior
 from marglik.priors.spaces.space import Space
+from marglik.priors.spaces.unconstrained import Unconstrained
 from marglik.priors.spaces.unit_cube import UnitCube
+from marglik.priors.spaces.vector import VectorSpace
 from marglik.user_function import UserFunction
 from marglik.verdict import Caveat
 
@@ -20,6 +22,7 @@ from marglik.verdict import Caveat
 FORBIDDEN_BELOW = -1e30
 FUNCTIONS = (
     "log_likelihood",
+    "gradient",
     "mock",
     "constraint",
     "simulate",
@@ -27,6 +30,11 @@ FUNCTIONS = (
     "derived",
     "review",
     "predict",
+)
+NO_SEPARATE_PRIOR = (
+    "The model is one log density, so log Z is right only if that keeps every constant of the "
+    "prior and the likelihood, which cannot be checked. Without a separate prior there is no split "
+    "into fit and Occam penalty, and no reweighting."
 )
 
 
@@ -37,8 +45,10 @@ class Model:
         prior: name -> a prior, a SciPy distribution, or a function of the earlier parameters
             (written for one point) that returns one.
         log_likelihood: takes name -> value. -inf, or -1e30 and less, forbids a point.
-        vectorized: whether `log_likelihood`, `mock`, `constraint` and `derived` take a batch,
-            in which every value has a leading axis.
+        gradient: takes the same, and gives name -> d log L / d value, in the value's shape. A name
+            left out has no effect on log L. Models of hundreds of parameters need it.
+        vectorized: whether `log_likelihood`, `gradient`, `mock`, `constraint` and `derived` take a
+            batch, in which every value has a leading axis.
         name: a label for tables and plots.
         data: the observations. Models with different data are not compared.
         data_x: where each observation lies, such as its time, for plots.
@@ -56,9 +66,10 @@ class Model:
 
     def __init__(
         self,
-        prior: Mapping[str, Any] | UnitCube,
+        prior: Mapping[str, Any] | VectorSpace,
         log_likelihood: Callable[[Any], Any],
         *,
+        gradient: Callable[[Any], Any] | None = None,
         vectorized: bool = False,
         name: str | None = None,
         data: Any = None,
@@ -75,8 +86,9 @@ class Model:
         labels: Mapping[str, Sequence[Sequence[Any]]] | None = None,
     ) -> None:
         self.space: Space = _space_of(prior)
-        self.prior: dict[str, Any] = {} if isinstance(prior, UnitCube) else dict(prior)
+        self.prior: dict[str, Any] = {} if isinstance(prior, VectorSpace) else dict(prior)
         self.log_likelihood = log_likelihood
+        self.gradient = gradient
         self.vectorized = bool(vectorized)
         self.name = None if name is None else str(name)
         self.data = data
@@ -97,6 +109,11 @@ class Model:
                 raise InputError(f"{role} must be a function, not {repr(function)[:80]}.")
         if self.exact_log_z is not None and not np.isfinite(self.exact_log_z):
             raise InputError(f"exact_log_z must be finite, not {exact_log_z}.")
+        if gradient is not None and not isinstance(self.space, JointPrior | Unconstrained):
+            raise InputError(
+                "A gradient needs a fixed set of named priors, or Model.from_log_density. It "
+                "cannot be followed through a prior transform or Atoms."
+            )
 
     @classmethod
     def from_unit_cube(
@@ -118,9 +135,38 @@ class Model:
         cube = UnitCube(prior_transform, ndim, bool(vectorized), names)
         return cls(cube, log_likelihood, vectorized=vectorized, **options)
 
+    @classmethod
+    def from_log_density(
+        cls,
+        log_joint: Callable[[Any], Any],
+        ndim: int,
+        gradient: Callable[[Any], Any] | None = None,
+        *,
+        names: Sequence[str] | None = None,
+        notes: Sequence[str] = (),
+        **options: Any,
+    ) -> "Model":
+        """A model given as the log of its normalised prior times its likelihood, as by Stan.
+
+        The functions take a vector of `ndim` unconstrained reals, and `gradient` returns one. The
+        density must include the Jacobians of any transforms, and every constant: a dropped one
+        cannot be detected. NaN forbids a point. `names` labels the elements; without it they form
+        one array, "x". Other options are those of Model.
+        """
+        if options.get("constraint") is not None:
+            raise InputError("A constraint needs a separate prior. Return -inf to forbid a point.")
+        notes = (NO_SEPARATE_PRIOR, *((notes,) if isinstance(notes, str) else notes))
+        return cls(Unconstrained(ndim, names), log_joint, gradient=gradient, notes=notes, **options)
+
+    @property
+    def has_separate_prior(self) -> bool:
+        """If not, `evaluate` gives the joint density over a stand-in prior, not a likelihood."""
+        return not isinstance(self.space, Unconstrained)
+
     def evaluate(self, points: Floats, *, batch_size: int | None = None) -> Floats:
         """log L at each of an engine's points; -inf where forbidden."""
-        return self._evaluate(self.space.values(points), len(points), batch_size)
+        values = self.space.values(points)
+        return self._over_stand_in(self._evaluate(values, len(points), batch_size), values)
 
     def evaluate_values(self, values: Values, *, batch_size: int | None = None) -> Floats:
         """log L for a batch of parameter values.
@@ -128,7 +174,21 @@ class Model:
         With `batch_size`, a vectorized likelihood sees batches of exactly that size, padded with
         repeats, so that a compiled one compiles once.
         """
+        return self._over_stand_in(self.stated_at(values, batch_size=batch_size), values)
+
+    def stated_at(self, values: Values, *, batch_size: int | None = None) -> Floats:
+        """The function that the user stated, and that `gradient` belongs to, for a batch."""
         return self._evaluate(values, count_rows(values), batch_size)
+
+    def gradient_of(self, values: Values, *, batch_size: int | None = None) -> Values:
+        """What `gradient` gives for a batch: an array for each parameter, in its shape."""
+        caller, n = self._caller("gradient"), count_rows(values)
+        parts = [
+            self._slopes(caller, take_rows(values, rows)) for rows in self._batches(n, batch_size)
+        ]
+        if len(parts) == 1 and batch_size is None:
+            return parts[0]
+        return {name: np.concatenate([part[name] for part in parts])[:n] for name in values}
 
     def allows(self, points: Floats) -> Bools:
         """Whether each of an engine's points meets the constraint."""
@@ -151,8 +211,38 @@ class Model:
 
     def _caller(self, role: str) -> UserFunction:
         """The user's function of that name, wrapped to take batches."""
-        pack = self.space.vectors if isinstance(self.space, UnitCube) else None
+        pack = self.space.vectors if isinstance(self.space, VectorSpace) else None
         return UserFunction(role, getattr(self, role), self.vectorized, pack)
+
+    def _over_stand_in(self, stated: Floats, values: Values) -> Floats:
+        if isinstance(self.space, Unconstrained):
+            return stated - self.space.log_stand_in(values)
+        return stated
+
+    def _batches(self, n: int, batch_size: int | None) -> Iterable[Any]:
+        """The rows of each call, padded with repeats."""
+        if batch_size is None or not self.vectorized:
+            return [slice(None)]
+        return np.minimum(np.arange(n + -n % batch_size), n - 1).reshape(-1, batch_size)
+
+    def _slopes(self, caller: UserFunction, values: Values) -> Values:
+        if isinstance(self.space, VectorSpace):
+            vectors = caller.arrays(values).astype(float, copy=False)
+            if vectors.size != len(vectors) * self.space.ndim:
+                shape = vectors.shape[1:]
+                caller.fail(f"returned the shape {shape}, not ({self.space.ndim},)", values, 0)
+            return self.space.named(vectors.reshape(len(vectors), -1))
+        slopes = caller.named_arrays(values)
+        for name, slope in slopes.items():
+            if name not in values:
+                caller.fail(f"returned {name!r}, which is not a parameter", values, 0)
+            if slope.shape != values[name].shape:
+                shapes = slope.shape[1:], values[name].shape[1:]
+                caller.fail(f"gave {name!r} the shape {shapes[0]}, not {shapes[1]}", values, 0)
+        return {
+            name: slopes[name].astype(float, copy=False) if name in slopes else np.zeros(x.shape)
+            for name, x in values.items()
+        }
 
     def _evaluate(self, values: Values, n: int, batch_size: int | None) -> Floats:
         if self.constraint is None:
@@ -176,15 +266,17 @@ class Model:
         if n == 0:
             return np.zeros(0)
         caller = self._caller("log_likelihood")
-        if batch_size is None or not self.vectorized:
-            log_l = caller.numbers(values, n)
-        else:
-            padded = np.minimum(np.arange(n + -n % batch_size), n - 1).reshape(-1, batch_size)
-            log_l = np.concatenate(
-                [caller.numbers(take_rows(values, rows), batch_size) for rows in padded]
-            )[:n]
+        log_l = np.concatenate(
+            [
+                caller.numbers(take_rows(values, rows), n if isinstance(rows, slice) else len(rows))
+                for rows in self._batches(n, batch_size)
+            ]
+        )[:n]
         if log_l.dtype == bool:
             caller.fail("returned True or False instead of a number", values, 0)
+        if not self.has_separate_prior:
+            # The stand-in prior reaches points at which the density was never meant to work.
+            log_l = np.where(log_l > FORBIDDEN_BELOW, log_l, -np.inf)
         # Compared before any conversion, since -1e30 in float32 is not -1e30.
         forbidden = log_l <= FORBIDDEN_BELOW
         if not (log_l < np.inf).all():
@@ -199,7 +291,7 @@ class Model:
 
 
 def _space_of(prior: Any) -> Space:
-    if isinstance(prior, UnitCube):
+    if isinstance(prior, VectorSpace):
         return prior
     if not isinstance(prior, Mapping):
         raise PriorError(

@@ -22,6 +22,17 @@ LAST_PLACES = 256
 SHARE_OF_SPREAD = 1e-5
 HARMLESS_SHARE_OF_TOL = 0.1
 ARRAY_TOLERANCE = 1e-4
+GRADIENT_POINTS = 3
+# Far out in a wide prior, one huge term of log L would hide all the others.
+TOWARD_THE_CENTRE = 0.3
+# Steps in the latents. A kink or noise makes their differences disagree, and then nothing is said.
+DIFFERENCE_STEPS = (1e-5, 1e-4, 1e-3, 1e-2)
+# Agreement this close along all parameters at once clears each of them.
+CLEARLY_RIGHT = 1e-6
+# An ODE solver's gradient may be off by less than this, and only costs a little speed.
+CLEARLY_WRONG = 5e-3
+# More names than this are taken apart only if they are clearly wrong together.
+FEW_NAMES = 16
 
 SLIP_ADVICE = (
     "With vectorized=True every value has a leading batch axis, and rows must not mix: look for a "
@@ -42,7 +53,7 @@ def check_model(
     batch_size: int | None = None,
     at_posterior: bool = True,
 ) -> tuple[tuple[Caveat, ...], int]:
-    """Raise ModelError for noise or a broadcasting slip. Return caveats and the calls made (<= 25).
+    """Raise ModelError for noise, a slip or a wrong gradient. Return caveats and the calls made.
 
     Call it on prior points before a run and on posterior points after, since the first may all be
     forbidden. Rounding matters only `at_posterior`, where log L has its final size.
@@ -66,8 +77,12 @@ def check_model(
     possible = np.flatnonzero(np.isfinite(check.log_l))
     if len(possible):
         _check_outputs(model, take_rows(values, possible))
-    caveats = _rounding(check.log_l[possible], tol) if at_posterior else ()
-    return caveats, check.n_calls
+    if at_posterior:
+        return _rounding(check.log_l[possible], tol), check.n_calls
+    if model.gradient is None:
+        return (), check.n_calls
+    near = TOWARD_THE_CENTRE * points[:GRADIENT_POINTS, None]
+    return (), check.n_calls + sum(_GradientCheck(model, at, batch_size).run() for at in near)
 
 
 class _LikelihoodCheck:
@@ -125,6 +140,80 @@ class _LikelihoodCheck:
         allowed = HARMLESS_SHARE_OF_TOL * self.tol + LAST_PLACES * last_place + slack
         with np.errstate(invalid="ignore"):
             return (first != second) & ~(np.abs(first - second) <= allowed)
+
+
+class _GradientCheck:
+    """Compares the change in log L over a short random step with what the gradient predicts."""
+
+    def __init__(self, model: Model, point: Floats, batch_size: int | None) -> None:
+        assert isinstance(model.space, LatentSpace)
+        self.model, self.batch_size, self.n_calls = model, batch_size, 0
+        self.values = model.space.values(point)
+        direction = np.random.default_rng(0).normal(size=point.shape) * ~model.space.is_discrete
+        sides = np.array([[-1], [1]]) * direction
+        self.ends = [model.space.values(point + step * sides) for step in DIFFERENCE_STEPS]
+
+    @np.errstate(all="ignore")
+    def run(self) -> int:
+        names = [name for name, value in self.values.items() if value.dtype.kind == "f"]
+        log_l = self._log_l(names, self.ends[0])
+        if names and np.isfinite(log_l).all():
+            self.n_calls += 1
+            self.slopes = self.model.gradient_of(self.values, batch_size=self.batch_size)
+            self._examine(names, log_l)
+        return self.n_calls
+
+    def _examine(self, names: list[str], log_l: Floats) -> None:
+        """Halve the set of parameters until each part is cleared or one stands alone."""
+        terms = self._predicted(names, self.ends[0])
+        if abs(log_l[1] - log_l[0] - terms.sum()) <= CLEARLY_RIGHT * np.linalg.norm(terms):
+            return
+        if len(names) == 1:
+            self._judge(names[0])
+        elif len(names) <= FEW_NAMES or self._mismatch(names) is not None:
+            for half in names[: len(names) // 2], names[len(names) // 2 :]:
+                self._examine(half, self._log_l(half, self.ends[0]))
+
+    def _judge(self, name: str) -> None:
+        if not np.isfinite(self.slopes[name]).all():
+            what = "is not finite, though log_likelihood is"
+        elif (rates := self._mismatch([name])) is not None:
+            what = (
+                f"is wrong: along one direction it gives log L a slope of {rates[1]:.6g}, where "
+                f"differences of log_likelihood give {rates[0]:.6g}"
+            )
+        else:
+            return
+        raise ModelError(
+            f"The gradient for {name!r} {what}, at {describe_row(self.values, 0)}. It must be the "
+            "derivative of log_likelihood alone, with the other parameters held fixed."
+        )
+
+    def _mismatch(self, names: list[str]) -> tuple[float, float] | None:
+        """The slopes seen and predicted, if two steps agree on the first and refute the second."""
+        last = np.nan
+        for step, ends in zip(DIFFERENCE_STEPS, self.ends, strict=True):
+            log_l, terms = self._log_l(names, ends), self._predicted(names, ends) / (2 * step)
+            seen, predicted = (log_l[1] - log_l[0]) / (2 * step), terms.sum()
+            gap = abs(seen - predicted)
+            if gap <= CLEARLY_WRONG * np.linalg.norm(terms):
+                return None
+            is_single = (log_l.astype(np.float32) == log_l).all()
+            precision = np.finfo(np.float32 if is_single else np.float64).eps
+            visible = not gap * step <= LAST_PLACES * precision * np.abs(log_l).max()
+            if visible and not gap <= 100 * abs(seen - last) and np.isfinite(seen - last):
+                return seen, predicted
+            last = seen
+        return None
+
+    def _log_l(self, names: list[str], ends: Values) -> Floats:
+        self.n_calls += 2
+        moved = take_rows(self.values, [0, 0]) | {name: ends[name] for name in names}
+        return self.model.stated_at(moved, batch_size=self.batch_size)
+
+    def _predicted(self, names: list[str], ends: Values) -> Floats:
+        terms = [self.slopes[name] * np.diff(ends[name], axis=0) for name in names]
+        return np.concatenate(terms, axis=None)
 
 
 def _is_single(log_l: Floats) -> bool:

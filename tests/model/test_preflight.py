@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import marglik as ml
+from marglik.engines.choose import choose_engine
 from marglik.preflight import check_model
 
 PRIOR = {"a": ml.Normal(0, 1), "v": ml.Normal(0, 1, shape=5)}
@@ -98,3 +99,13 @@ def test_float32_matters_only_where_it_rounds_by_more_than_tol():
 
 def test_forbidden_points_are_not_given_to_mock():
     assert check(lambda p: np.full(len(p["a"]), -np.inf), mock=lambda p: 1 / 0)[0] == ()
+
+
+def test_a_large_model_without_a_gradient_is_told_at_once_what_would_help():
+    def model(size):
+        return ml.Model({"x": ml.Normal(0, 1, shape=size)}, lambda p: -p["x"] @ p["x"])
+
+    with pytest.raises(ml.InputError, match=r"20,000 parameters.*gradient="):
+        ml.evidence(model(20_000))
+    with pytest.warns(UserWarning, match="300 parameters.*gradient="):
+        choose_engine(model(300), 0.01, "normal")

@@ -10,6 +10,7 @@ import numpy as np
 from marglik.arrays import Bools, Floats
 from marglik.errors import PriorError
 from marglik.priors.batched import Batched, Unbatchable
+from marglik.priors.special.derivatives import pulled_back
 
 # A value that does not change over this step in its latent has met the limit of floats.
 RESOLUTION_STEP = 0.005
@@ -61,6 +62,16 @@ class Prior(ABC):
                 same = self.from_latent(z - step) == self.from_latent(z + step)
                 stuck[:, column] = same.all(axis=tuple(range(1, same.ndim)))
         return stuck
+
+    def pull_back(self, z: Floats, x: Floats, slope: Floats) -> Floats:
+        """A function's slope along the latents z, given its `slope` along their values x."""
+        return pulled_back(self._from_latent, z, slope, range(self.n_latent))
+
+    def argument_slopes(
+        self, z: Floats, x: Floats, slope: Floats
+    ) -> list[tuple[Batched, Floats]] | None:
+        """The same along each batched argument, at fixed z. None leaves it to differences."""
+        return None
 
     def to_chart(self, z: Floats, mask: Bools) -> tuple[Floats, Floats]:
         """The latents with those in `mask` in natural form, and the log slope of each."""

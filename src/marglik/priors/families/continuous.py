@@ -48,6 +48,12 @@ class Normal(_NormalChart):
     def _log_pdf(self, x: Floats) -> Floats:
         return log_normal_density(self._latent(x)) - np.log(self.parameters[1])
 
+    def _stretch(self, z: Floats, x: Floats) -> Floats:
+        return self.parameters[1]
+
+    def _rate(self, index: int, z: Floats, x: Floats) -> Any:
+        return z if index else 1.0
+
     def widened(self, factor: float) -> Prior:
         return self._replaced(sd=self.parameters[1] * factor)
 

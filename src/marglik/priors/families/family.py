@@ -12,6 +12,7 @@ import numpy as np
 from marglik.arrays import Bools, Floats
 from marglik.priors.batched import Batched, gathered, lined_up
 from marglik.priors.prior import RESOLUTION_STEP, Prior, require, whole_number
+from marglik.priors.special.derivatives import STEP, central_difference, summed_to
 from marglik.priors.special.tails import HUGE, TINY, log_normal_density
 
 Shape = int | Sequence[int] | None
@@ -135,6 +136,33 @@ class Family(Prior):
     def from_natural(self, x: Floats) -> tuple[Floats, Floats]:
         z = self.latent(x)
         return z, log_normal_density(z) - self._log_pdf(x)
+
+    def _stretch(self, z: Floats, x: Floats) -> Floats:
+        """d value / d latent."""
+        return np.exp(log_normal_density(z) - self._log_pdf(x))
+
+    def _rate(self, index: int, z: Floats, x: Floats) -> Any:
+        """d value / d argument."""
+        at, name = self.parameters[index], list(self.arguments)[index]
+
+        def quantile(moved: Floats) -> Floats:
+            parameters = *self.parameters[:index], moved, *self.parameters[index + 1 :]
+            return self.with_parameters(parameters, self.shape).quantile(z)
+
+        scale = at if name in self.positive else self._stretch(z, x) + STEP * np.abs(at)
+        return central_difference(quantile, at, STEP * scale)
+
+    def pull_back(self, z: Floats, x: Floats, slope: Floats) -> Floats:
+        return (slope * self._stretch(z.reshape(x.shape), x)).reshape(z.shape)
+
+    def argument_slopes(
+        self, z: Floats, x: Floats, slope: Floats
+    ) -> list[tuple[Batched, Floats]] | None:
+        return [
+            (given, summed_to(slope * self._rate(index, z.reshape(x.shape), x), given.shape))
+            for index, given in enumerate(map(gathered, self.arguments.values()))
+            if isinstance(given, Batched)
+        ]
 
     def to_chart(self, z: Floats, mask: Bools) -> tuple[Floats, Floats]:
         return self._where(mask, self.to_natural, z)

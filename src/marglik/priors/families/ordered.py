@@ -59,6 +59,11 @@ class Ordered(VectorPrior):
         x = self.base.quantile(latent_of_log_exponential(self._log_sums(z)).T).T
         return np.maximum.accumulate(x, axis=-1)
 
+    def _pull_back(self, z: Floats, x: Floats, slope: Floats) -> Floats:
+        along_sums = slope * np.exp(-np.exp(self._log_sums(z)) - self.base.log_pdf(x.T).T)
+        later = np.cumsum(along_sums[..., ::-1], axis=-1)[..., ::-1]
+        return later * np.exp(_log_hazard(z) - self._log_left)
+
     def _latents(self, x: Floats, rng: np.random.Generator) -> Floats:
         return self._latents_of_sums(log_exponential(self.base.latent(x.T).T))
 

@@ -9,10 +9,15 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from marglik.arrays import Bools, Floats
-from marglik.priors.batched import Batched, lined_up, point_shape
+from marglik.priors.batched import Batched, gathered, lined_up, point_shape
 from marglik.priors.families.family import Shape, common_shape, numbers
 from marglik.priors.prior import Prior, require, whole_number
-from marglik.priors.special.incomplete import latent_of_logit_beta, logit_beta_quantile
+from marglik.priors.special.derivatives import pulled_back, summed_to
+from marglik.priors.special.incomplete import (
+    latent_of_logit_beta,
+    logit_beta_density,
+    logit_beta_quantile,
+)
 from marglik.priors.special.quantile_table import tabulated
 from marglik.priors.special.tails import (
     TINY,
@@ -51,6 +56,13 @@ class VectorPrior(Prior):
 
     def _is_clamped(self, z: Floats) -> Any:
         return False
+
+    def pull_back(self, z: Floats, x: Floats, slope: Floats) -> Floats:
+        shaped = z.reshape(len(z), *self.leading, self.latents_each)
+        return self._pull_back(shaped, x, slope).reshape(z.shape)
+
+    def _pull_back(self, z: Floats, x: Floats, slope: Floats) -> Floats:
+        return pulled_back(self._vector, z, slope, range(self.latents_each))
 
     def _from_latent(self, z: Floats) -> Any:
         return self._vector(z.reshape(len(z), *self.leading, self.latents_each))
@@ -91,6 +103,22 @@ class MultivariateNormal(VectorPrior):
             return self._mean + z @ self._root.T
         return self._mean + (self._root @ z[..., None])[..., 0]
 
+    def _pull_back(self, z: Floats, x: Floats, slope: Floats) -> Floats:
+        if self._root.ndim == 2:
+            return slope @ self._root
+        return (slope[..., None, :] @ self._root)[..., 0, :]
+
+    def argument_slopes(self, z: Floats, x: Floats, slope: Floats) -> list[tuple[Batched, Floats]]:
+        mean, covariance = (gathered(self.arguments[name]) for name in ("mean", "covariance"))
+        slopes = [(mean, summed_to(slope, mean.shape))] if isinstance(mean, Batched) else []
+        if isinstance(covariance, Batched):  # Through the Cholesky factor (Murray 2016).
+            n, size = len(z), self.latents_each
+            root = self._root.reshape(n, size, size)
+            inner = np.tril((slope.reshape(n, -1, size) @ root).mT @ z.reshape(n, -1, size))
+            inverse = np.linalg.inv(root)
+            slopes.append((covariance, inverse.mT @ (inner * (1 - 0.5 * np.eye(size))) @ inverse))
+        return slopes
+
     def _latents(self, x: Floats, rng: Any = None) -> Floats:
         offset = x - self._mean
         if self._root.ndim == 2:
@@ -123,11 +151,22 @@ class Dirichlet(VectorPrior):
         self._alpha = alpha
         self._breaks = alpha[..., :-1], np.cumsum(alpha[..., :0:-1], axis=-1)[..., ::-1]
 
-    def _vector(self, z: Floats) -> Floats:
+    def _logits(self, z: Floats) -> Floats:
         if self._varies or self.for_one_point or self.n_latent == 0:
-            logit = logit_beta_quantile(*self._breaks, z)
-        else:
-            logit = tabulated(logit_beta_quantile, self._breaks, z)
+            return logit_beta_quantile(*self._breaks, z)
+        return tabulated(logit_beta_quantile, self._breaks, z)
+
+    def _pull_back(self, z: Floats, x: Floats, slope: Floats) -> Floats:
+        logit = self._logits(z)
+        along_logs = np.zeros((*z.shape[:-1], z.shape[-1] + 1))
+        along_logs[..., : x.shape[-1]] = x * slope
+        later = np.cumsum(along_logs[..., :0:-1], axis=-1)[..., ::-1]
+        along_logit = along_logs[..., :-1] * special.expit(-logit) - later * special.expit(logit)
+        log_stretch = log_normal_density(z) - logit_beta_density(*self._breaks, logit)
+        return along_logit * np.exp(log_stretch)
+
+    def _vector(self, z: Floats) -> Floats:
+        logit = self._logits(z)
         log_weights = np.zeros((*z.shape[:-1], z.shape[-1] + 1))
         log_weights[..., :-1] = special.log_expit(logit)
         log_weights[..., 1:] += np.cumsum(special.log_expit(-logit), axis=-1)

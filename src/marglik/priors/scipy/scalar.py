@@ -174,6 +174,9 @@ class SciPyPrior(Family):
         loc, scale = self.parameters
         return loc + scale * self.standard.low, loc + scale * self.standard.high
 
+    def argument_slopes(self, z: Floats, x: Floats, slope: Floats) -> None:
+        return None  # Its shapes are not among its parameters.
+
     def _standardised(self, x: Floats) -> Floats:
         loc, scale = self.parameters
         return (x - loc) / scale

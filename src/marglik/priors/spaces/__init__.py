@@ -1,1 +1,1 @@
-"""A model's whole prior as an engine sees it: named priors joined, or a unit cube."""
+"""A model's whole prior as an engine sees it: named priors, a unit cube, or a stand-in."""

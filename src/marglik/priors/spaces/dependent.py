@@ -29,7 +29,9 @@ class Dependent:
 
     def __init__(self, name: str, function: Callable[[Any], Any], probe: Values, n: int) -> None:
         self.name, self.function = name, function
-        singly = [self._at(point, probe, row) for row, point in enumerate(each_point(probe, n))]
+        points = [_Watched(point) for point in each_point(probe, n)]
+        singly = [self._at(point, probe, row) for row, point in enumerate(points)]
+        self.parents = set().union(*(point.read for point in points)) or set(probe)
         self.typical = singly[0]
         self._require_valid(self.typical, probe, 0)
         singly = [_marked(prior, for_one_point=True) for prior in singly]
@@ -57,7 +59,7 @@ class Dependent:
 
     def _for_batch(self, earlier: Values) -> Prior | None:
         try:
-            batch = {name: Batched(values) for name, values in earlier.items()}
+            batch = {name: Batched(values, name=name) for name, values in earlier.items()}
             prior = _marked(as_prior(self.function(batch)), for_one_point=False)
         except Exception:  # The loop over rows reports any failure that is the user's.
             return None
@@ -113,6 +115,18 @@ class Dependent:
             return np.allclose(batched.from_latent(z), expected, rtol=1e-6, atol=0)
         except (TypeError, ValueError):
             return False
+
+
+class _Watched(dict[str, Any]):
+    """A point that notes which of its parameters are read."""
+
+    def __init__(self, point: Values) -> None:
+        super().__init__(point)
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self.read.add(name)
+        return super().__getitem__(name)
 
 
 def _marked(prior: Prior, for_one_point: bool) -> Prior:

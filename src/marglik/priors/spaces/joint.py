@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ import numpy as np
 from marglik.arrays import Bools, Floats, Values
 from marglik.errors import PriorError
 from marglik.priors.base import as_prior, is_dependent
+from marglik.priors.batched import slopes_of_inputs
 from marglik.priors.families.family import Family, fused
 from marglik.priors.prior import Prior
 from marglik.priors.rows import count_rows
 from marglik.priors.spaces.dependent import Dependent, Part
-from marglik.priors.spaces.space import LatentSpace
+from marglik.priors.spaces.space import LatentSpace, PullBack
+from marglik.priors.special.derivatives import pulled_back
 
 # Dependent priors are tried on this many typical points when a model is made.
 PROBE_POINTS = 7
@@ -104,6 +107,57 @@ class JointPrior(LatentSpace):
                 parts, _ = self._parts(name, values, latent)
                 values[name] = _apply(parts, _from_latent, latent[:, self.columns[name]])
         return values
+
+    def values_and_pull_back(self, latent: Floats) -> tuple[Values, PullBack]:
+        """The values, and the chain rule from them back to these latents."""
+        with np.errstate(all="ignore"):
+            values, priors = self._fixed_values(latent), {}
+            for name in self._dependents:
+                priors[name], _ = self._parts(name, values, latent)
+                values[name] = _apply(priors[name], _from_latent, latent[:, self.columns[name]])
+        return values, partial(self._pull_back, latent, values, priors)
+
+    @np.errstate(all="ignore")
+    def _pull_back(
+        self, latent: Floats, values: Values, priors: dict[str, list[Part]], given: Values
+    ) -> Floats:
+        along, slopes, n = np.zeros(latent.shape), dict(given), len(latent)
+        for name in reversed(self._dependents):
+            columns = self.columns[name]
+            parts = [
+                (rows, prior, (latent[rows, columns], values[name][rows], slopes[name][rows]))
+                for rows, prior in priors[name]
+            ]
+            for rows, prior, at in parts:
+                along[rows, columns] += prior.pull_back(*at)
+            # Beside a batched prior there are only rows so far out that no sampler keeps them.
+            rows, prior, at = parts[0]
+            outputs = prior.argument_slopes(*at) if self._dependents[name].takes_batches else None
+            if outputs is None or (passed := slopes_of_inputs(outputs)) is None:
+                along += self._through_ancestors(name, latent, slopes[name])
+                continue
+            for parent, slope in passed.items():
+                slopes[parent] = slopes[parent].copy()
+                slopes[parent][rows] += slope
+        for block in self._blocks:
+            x, slope = (
+                np.concatenate([each[name].reshape(n, -1) for name in block.members], axis=1)
+                for each in (values, slopes)
+            )
+            along[:, block.columns] += block.prior.pull_back(latent[:, block.columns], x, slope)
+        for name, prior in self._unfused.items():
+            columns = self.columns[name]
+            along[:, columns] += prior.pull_back(latent[:, columns], values[name], slopes[name])
+        return along
+
+    def _through_ancestors(self, name: str, latent: Floats, slope: Floats) -> Floats:
+        """By differences, at the cost of two batches for each latent that the prior depends on."""
+        ancestors = set(self._dependents[name].parents)
+        for other in reversed(self._dependents):
+            if other in ancestors:
+                ancestors |= self._dependents[other].parents
+        columns = [i for each in ancestors for i in range(self.ndim)[self.columns[each]]]
+        return pulled_back(lambda moved: self.values(moved)[name], latent, slope, columns)
 
     def _fixed_values(self, latent: Floats) -> Values:
         values: Values = dict.fromkeys(self.entries)

@@ -1,11 +1,15 @@
 """What an engine may ask of a model's prior."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from marglik.arrays import Bools, Floats, Values
+
+# From a function's slope along each parameter's value to its slope along the latents.
+PullBack = Callable[[Values], Floats]
 
 
 class Space(ABC):

@@ -9,7 +9,7 @@ from scipy import special
 from marglik.arrays import Bools, Floats, Values
 from marglik.errors import InputError, ModelError
 from marglik.priors.rows import describe_row
-from marglik.priors.spaces.space import LatentSpace
+from marglik.priors.spaces.vector import VectorSpace
 from marglik.priors.special.tails import log_normal_density
 
 # A few floats short of 1, so that a transform's arithmetic, such as (1 + u) / 2, stays below it.
@@ -18,8 +18,8 @@ EDGE = 2.0**-50
 LAST_RESOLVED_LATENT = 7.7
 
 
-class UnitCube(LatentSpace):
-    """The `Space` of a prior transform. Without `names`, its output is one array called "x"."""
+class UnitCube(VectorSpace):
+    """The `Space` of a prior transform."""
 
     def __init__(
         self,
@@ -30,33 +30,13 @@ class UnitCube(LatentSpace):
     ) -> None:
         if not callable(transform):
             raise InputError(f"prior_transform must be a function, not {transform!r}.")
-        if not isinstance(ndim, int | np.integer) or ndim < 1:
-            raise InputError(f"ndim must be a whole number, at least 1, not {ndim!r}.")
-        if names is not None and (
-            isinstance(names, str)
-            or not all(isinstance(name, str) for name in names)
-            or len(set(names)) != len(names)
-            or len(names) < ndim
-        ):
-            raise InputError(f"names must be {ndim} different strings, not {names!r}.")
-        self.transform, self.ndim, self.vectorized = transform, int(ndim), vectorized
-        self.is_named = names is not None
-        self.names = ("x",) if names is None else tuple(map(str, names))
-        self.entries: dict[str, Any] = {}
-        self.has_natural: Bools = np.ones(ndim, dtype=bool)
-        self.is_discrete: Bools = np.zeros(ndim, dtype=bool)
+        super().__init__(ndim, names)
+        self.transform, self.vectorized = transform, vectorized
 
     def values(self, latent: Floats) -> Values:
         """Map (n, ndim) latents to parameter values."""
         with np.errstate(all="ignore"):
-            vectors = self._transformed(_cube(latent))
-        return dict(zip(self.names, vectors.T, strict=True)) if self.is_named else {"x": vectors}
-
-    def vectors(self, values: Values) -> Floats:
-        """A batch as the likelihood takes it: a new array with one row for each point."""
-        if self.is_named:
-            return np.column_stack([values[name] for name in self.names])
-        return np.array(values["x"])
+            return self.named(self._transformed(_cube(latent)))
 
     def _transformed(self, cube: Floats) -> Floats:
         if len(cube) == 0:
@@ -115,9 +95,6 @@ class UnitCube(LatentSpace):
     def beyond_limit(self, latent: Floats) -> Bools:
         """(n, ndim): where the cube has too few floats left to follow the latent."""
         return np.abs(latent) > LAST_RESOLVED_LATENT
-
-    def label(self, coordinate: int) -> str:
-        return self.names[coordinate] if self.is_named else f"x[{coordinate}]"
 
     def describe_limit(self, coordinate: int) -> str:
         """Name the parameter and the limit that it met, as a clause for a warning."""
