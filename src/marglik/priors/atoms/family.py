@@ -167,6 +167,16 @@ class AtomFamily:
         total = np.bincount(rows, change, minlength=len(old))
         return np.where(np.isfinite(total) & np.isfinite(new).all(axis=1), total, -np.inf)
 
+    def assign(self, points: Floats, name: str, values: Floats, rng: np.random.Generator) -> None:
+        """Give one attribute of each row's first atoms these values: NaN latents if it cannot."""
+        rows, slots = np.indices((len(points), len(values))).reshape(2, -1)
+        ordinary = self.ordinary.values(points[:, : self.ordinary.ndim])
+        flat = self._flat_values(self.atoms(points)[rows, slots], points, ordinary, rows)
+        given, anywhere = take_rows(self._given(ordinary), rows), np.ones((len(rows), 1), bool)
+        parts = dict(self._walk(flat, given, anywhere))[name]
+        latent = _apply(parts, lambda prior, x: prior.to_latent(x, rng), values[slots])
+        self.atoms(points)[rows, slots, self.columns[name]] = latent
+
     def _flat_values(self, latent: Floats, points: Floats, ordinary: Values, rows: Ints) -> Values:
         """The values of a list of atoms, each of which belongs to one of `rows`."""
         flat: Values = {}
