@@ -1,15 +1,17 @@
 """`marglik report`: a page and tables from saved results."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from marglik.cli.options.flags import file_or_folder
-from marglik.cli.options.shared import RunOptions
+from marglik.cli.options.flags import PREDICTION_FLAGS, file_or_folder
+from marglik.cli.options.shared import RunOptions, with_run_options
 from marglik.errors import InputError
 
 
+@partial(with_run_options, flags=PREDICTION_FLAGS)
 def report(
     runs: Annotated[
         list[Path],
@@ -37,6 +39,8 @@ def report(
     json: Annotated[
         bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")
     ] = False,
+    *,
+    run: RunOptions,
 ) -> None:
     """Compare saved results, and write an HTML page that says why the winner won."""
     import zipfile
@@ -46,12 +50,14 @@ def report(
             raise InputError(
                 f"{path} names saved results, not a page or a table. Give another name."
             )
-    comparison = _gathered([file for run in runs for file in _files_in(run)])
+    comparison = _gathered([file for each in runs for file in _files_in(each)])
+    run.check_predictions(comparison.results)
     if csv is not None:
         comparison.to_csv(csv)
     if markdown is not None:
         comparison.to_markdown(markdown)
-    RunOptions(json=json, report=page).finish(comparison, show_winner=len(comparison.results) == 1)
+    run.json, run.report = json, page
+    run.finish(comparison, show_winner=len(comparison.results) == 1)
 
 
 def _files_in(run: Path) -> list[Path]:

@@ -8,7 +8,7 @@ from marglik.cli.options.shared import RunOptions, comparing
 from marglik.errors import InputError
 
 
-@comparing
+@comparing(predicts=True)
 def run(
     files: Annotated[
         list[str],

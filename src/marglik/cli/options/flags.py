@@ -4,6 +4,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -37,6 +38,21 @@ def _duration(text: str) -> float:
     if match is None:
         raise typer.BadParameter(f"{text!r} is not a time such as 90, 30m, 12h or 2d.")
     return float(match[1]) * SECONDS_IN[match[2]]
+
+
+def _level(text: str) -> float:
+    """0.68, 68% or 68."""
+    with suppress(ValueError):
+        number = float(str(text).removesuffix("%"))
+        level = number / 100 if number > 1 or str(text).endswith("%") else number
+        if 0 < level < 1:
+            return round(level, 12)
+    raise typer.BadParameter(f"{text!r} is not a level such as 0.68 or 68%.")
+
+
+def _table_or_folder(text: str) -> Path:
+    path = Path(text).expanduser()
+    return path / "predictions.csv" if path.is_dir() or text.endswith(("/", os.sep)) else path
 
 
 def file_or_folder(default_name: str) -> Callable[[str], Path]:
@@ -93,5 +109,15 @@ SHARED_FLAGS = (
           "Keep each model's progress in this folder; run again to resume.", metavar="FOLDER"),
     _flag("batch_size", int | None, None, COSTLY,
           "Always give a vectorized likelihood exactly this many points.", metavar="N"),
+)
+PREDICTION_FLAGS = (
+    _flag("predict", Path | None, None, OUTPUT,
+          "Write predictions, averaged over the models, to this CSV file. If it is a table of "
+          "yours, they are made at its rows, and written to FILE-predicted.csv.",
+          parser=_table_or_folder, metavar="FILE.csv"),
+    _flag("at", Path | None, None, OUTPUT,
+          "A table of the rows to predict at; by default, those of the data.", metavar="TABLE"),
+    _flag("level", float, 0.95, OUTPUT, "The probability that each interval holds.",
+          parser=_level, metavar="SHARE"),
 )
 # fmt: on

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from marglik.cli.options.flags import SHARED_FLAGS
+from marglik.cli.options.flags import PREDICTION_FLAGS, SHARED_FLAGS
+from marglik.cli.options.predicting import Request
 from marglik.cli.terminal import as_json, say, stdout_to_stderr
 from marglik.errors import InputError, UntrustedResultWarning
 from marglik.runtime.parallel.clusters import connect
@@ -46,6 +47,10 @@ class RunOptions:
     max_time: float | None = None
     checkpoint: Path | None = None
     batch_size: int | None = None
+    predict: Path | None = None
+    at: Path | None = None
+    level: float = 0.95
+    _request: Request | None = field(default=None, repr=False)
     _diversion: ExitStack = field(default_factory=ExitStack, repr=False)
 
     def compare(
@@ -54,6 +59,7 @@ class RunOptions:
         """Run the models under the shared flags."""
         from marglik.inference import compare
 
+        self.check_predictions(models)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UntrustedResultWarning)  # The table says so.
             return compare(
@@ -70,6 +76,11 @@ class RunOptions:
                 batch_size=self.batch_size,
             )
 
+    def check_predictions(self, models: Mapping[str, Model | Result]) -> None:
+        """Refuse models that cannot do what --predict asks. `compare` calls this first."""
+        if self._request is not None:
+            self._request.check(models)
+
     def finish(
         self,
         comparison: Comparison,
@@ -80,7 +91,7 @@ class RunOptions:
         notes: Sequence[str] = (),
         show_winner: bool = True,
     ) -> None:
-        """Print the table or the JSON, write --out and --report, and set the exit status."""
+        """Print the table or the JSON, write the files asked for, and set the exit status."""
         document = comparison.to_json()
         for row in document["models"]:
             if "compare_seed" in (settings := comparison.results[row["name"]].settings):
@@ -88,7 +99,7 @@ class RunOptions:
             row.update((rows or {}).get(row["name"], {}))
         blocks = [comparison.summary()] if len(comparison.results) > 1 or not show_winner else []
         if show_winner:
-            blocks.append(comparison.results[comparison.best].summary())
+            blocks.append(comparison.results[comparison.best].summary(self.level))
         try:
             self.show({**document, **(extra or {})}, "\n\n".join([*blocks, *sections]), notes)
         finally:  # A closed pipe must not cost the files.
@@ -102,7 +113,7 @@ class RunOptions:
         say(as_json(document) if self.json else text)
 
     def write(self, comparison: Comparison) -> None:
-        """The second half: --out, --report and the exit status."""
+        """The second half: --out, --report, --predict and the exit status."""
         if self.out:
             comparison.save(self.out)
             say(f"Saved the results in {self.out}", err=True)
@@ -111,6 +122,13 @@ class RunOptions:
 
             write_report(comparison, self.report)
             say(f"Wrote the report to {self.report}", err=True)
+        if self._request is not None:
+            try:
+                self._request.write(comparison, self.level)
+            except InputError as error:
+                if comparison.trusted:
+                    raise
+                say(f"No predictions were written. {error}", err=True)
         if not comparison.trusted:
             raise typer.Exit(NOT_TRUSTED)
 
@@ -118,8 +136,12 @@ class RunOptions:
         """Refuse now what would otherwise fail, or do harm, only after the run."""
         if self.workers is not None and self.scheduler is not None:
             raise InputError("Give --workers or --scheduler, not both: a cluster has its own size.")
-        taken = {os.path.realpath(path) for path in (*_inputs(arguments), self.checkpoint) if path}
-        for flag, path in (("--out", self.out), ("--report", self.report)):
+        request = self._request = Request.of(self.predict, self.at, arguments)
+        sources = (*_inputs(arguments), self.checkpoint, request and request.source)
+        taken = {os.path.realpath(path) for path in sources if path}
+        predictions = request.target if request else None
+        targets = {"--out": self.out, "--report": self.report, "--predict": predictions}
+        for flag, path in targets.items():
             if path is None:
                 continue
             if os.path.realpath(path) in taken:
@@ -138,15 +160,25 @@ def _inputs(arguments: Mapping[str, Any]) -> Iterator[str]:
                 yield re.sub(r"(?<=\.py):.*", "", str(each))
 
 
-def comparing(command: Callable[..., None] | None = None, **defaults: Any) -> Any:
+def comparing(
+    command: Callable[..., None] | None = None, *, predicts: bool = False, **defaults: Any
+) -> Any:
     """Replace a command's last parameter, `run: RunOptions`, by the shared flags.
 
-    `@comparing(tol=0.1)` gives a flag another default.
+    `@comparing(tol=0.1)` gives a flag another default. `predicts=True` adds --predict, --at and
+    --level, for models that have `predict=`; the command's own tables should follow `run.level`.
     """
     if command is None:
-        return functools.partial(comparing, **defaults)
+        return functools.partial(comparing, predicts=predicts, **defaults)
+    flags = (*SHARED_FLAGS, *(PREDICTION_FLAGS if predicts else ()))
+    return with_run_options(
+        command, [flag.replace(default=defaults.get(flag.name, flag.default)) for flag in flags]
+    )
+
+
+def with_run_options(command: Callable[..., None], flags: Sequence[inspect.Parameter]) -> Any:
+    """The same for any of the flags that `RunOptions` holds."""
     *own, last = inspect.signature(command, eval_str=True).parameters.values()
-    flags = [flag.replace(default=defaults.get(flag.name, flag.default)) for flag in SHARED_FLAGS]
 
     @functools.wraps(command)
     def with_flags(**arguments: Any) -> None:

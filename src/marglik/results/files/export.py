@@ -31,8 +31,10 @@ def write_csv(rows: Sequence[Mapping[str, Any]], path: PathLike | None) -> str:
 
 def write_frame(frame: "pd.DataFrame", path: PathLike | None) -> str:
     """The same for a frame, less its index. A missing value is an empty cell."""
-    texts = [name for name in frame if frame[name].dtype.kind not in "biufM"]
-    safe = frame.assign(**{name: frame[name].map(_inert) for name in texts}).rename(columns=_inert)
+    safe = frame.rename(columns=_inert)
+    for at, dtype in enumerate(frame.dtypes):
+        if dtype.kind not in "biufM":
+            safe.isetitem(at, frame.iloc[:, at].map(_inert))
     return written(safe.to_csv(index=False, lineterminator="\n"), path, encoding="utf-8-sig")
 
 
