@@ -204,6 +204,16 @@ def test_a_prior_conditional_on_a_joint_one(run, kind):
     assert_evidence(run(seen(c=2), priors), stats.norm.logpdf(2, 0, np.sqrt(3)))
 
 
+def test_one_conditional_on_both_of_its_members(run):
+    def about_the_gap(reference, a, b):
+        return {"mu": b - 2 * a, "sigma": 0.5}
+
+    child = prior.ConditionalGaussian(condition_func=about_the_gap, mu=0, sigma=1)
+    pair = joint_priors("ab", **PAIR)
+    priors = prior.ConditionalPriorDict({"b": pair["b"], "c": child, "a": pair["a"]})
+    assert_evidence(run(seen(c=-1), priors), stats.norm.logpdf(-1, 3, np.sqrt(4.25)))
+
+
 def test_a_joint_prior_keeps_its_bounds(run):
     priors = joint_priors("ab", mus=[0, 0], bounds=[(0, np.inf), (-np.inf, np.inf)])
     exact = stats.norm.logpdf(-1, 0, np.sqrt(2)) + stats.norm.logsf(0, -0.5, np.sqrt(0.5))
