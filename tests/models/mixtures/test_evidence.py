@@ -84,11 +84,6 @@ def test_column_order_and_units_leave_the_bayes_factors_alone(k):
     assert b.log_z + 120 * np.log(units).sum() == pytest.approx(a.log_z, abs=4 * error)
 
 
-def test_components_that_sit_on_ties_are_flagged():
-    result = ml.evidence(mixture(np.repeat([1, 2, 3], [40, 10, 10]), 2), tol=0.1, rng=0)
-    assert "fits_ties" in [caveat.code for caveat in result.warnings]
-
-
 def test_the_command_counts_clusters_and_describes_them(tmp_path):
     blobs().assign(label="a").to_csv(tmp_path / "rows.csv", index=False)
     done = command(tmp_path / "rows.csv", "--max", 2, "--variances", "both", "--tol", 0.1, "--json")

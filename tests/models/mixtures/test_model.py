@@ -35,7 +35,7 @@ def components_at(values, i, k, d):
 @pytest.mark.parametrize("variances", ["free", "common"])
 def test_likelihood_is_the_plain_sum_over_components(d, correlated, k, variances):
     rows = clusters(d)
-    model = mixture(rows, k, variances=variances, correlated=correlated)
+    model = mixture(rows, k, variances=variances, correlated=correlated, rounding=0)
     latent, values = prior_draws(model, 4)
     for i, log_l in enumerate(model.evaluate(latent)):
         terms = [
@@ -47,9 +47,10 @@ def test_likelihood_is_the_plain_sum_over_components(d, correlated, k, variances
 
 @pytest.mark.parametrize("d", [1, 5])
 @pytest.mark.parametrize("width", [10, 100, 10_000])
-def test_far_out_draws_give_numbers(d, width):
+@pytest.mark.parametrize("rounding", [0, None, 30])
+def test_far_out_draws_give_numbers(d, width, rounding):
     for variance in (None, ml.LogNormal(0, 10)):
-        model = mixture(clusters(d), 3, variance=variance, concentration=0.1)
+        model = mixture(clusters(d), 3, variance=variance, concentration=0.1, rounding=rounding)
         latent = width * np.random.default_rng(2).normal(size=(500, model.space.ndim))
         assert (model.evaluate(latent) < 1e4).all()
 
@@ -103,6 +104,7 @@ def test_simulated_rows_have_the_mixture_mean():
     [
         ({"components": 0}, "from 1 to 30"),
         ({"variances": "same"}, '"free" or "common"'),
+        ({"rounding": [1, 1, 1]}, "each of the 2 columns"),
         ({"concentration": 0}, "above 0"),
         ({"variance": ml.Normal(1, 1)}, "allows negative"),
         ({"mean": ml.Uniform(0, 1)}, "must be Normal"),

@@ -1,94 +1,127 @@
 """The likelihood of a Gaussian mixture, for a batch of parameters."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
 from marglik.arrays import Floats
+from marglik.models._mixtures.correlations import LARGEST_VALUE, invert_lower
+from marglik.models._mixtures.rounding import Rounding
 
-# In units of each column's spread. Within these bounds no square below overflows.
+# In units of each column's spread.
 SMALLEST_SD = 1e-50
-LARGEST_VALUE = 1e50
 # A term this many nats under the largest adds nothing, and exp is slow where it underflows.
 NEGLIGIBLE = -40.0
 # Floats in one work array, so that a chunk of the batch stays in the cache.
 CHUNK_FLOATS = 2**16
+# Where cells can be integrated exactly, their series serves only while it is as good.
+EXACT_SERIES_LIMIT = 0.1
+# Otherwise it serves until its sum over the grid could be off by this much, in nats for all rows.
+SERIES_ERROR = 0.005
+# Cutting a wide cell into pieces lowers its error as the fourth power of their width.
+MOST_PIECES = 4
+
+
+class Components(NamedTuple):
+    """A batch of mixtures in the data's units: weights (n, k) and means (n, k, d).
+
+    `variances` and `roots`, the Cholesky factors of the correlation matrices, broadcast to
+    (n, k, d) and (n, k, d, d).
+    """
+
+    weights: Floats
+    means: Floats
+    variances: Floats
+    roots: Floats
 
 
 class MixtureData:
-    """Rows of data, standardised, with repeated rows counted and not evaluated again."""
+    """Rows of data, standardised, with repeated rows counted and not evaluated again.
 
-    def __init__(self, values: Floats) -> None:
-        self.centre, self.spread = values.mean(axis=0), values.std(axis=0, ddof=1)
-        distinct, counts = np.unique(values, axis=0, return_counts=True)
-        self.rows = (distinct - self.centre) / self.spread
+    A rounded row's density is the probability of its cell, over the cell's size. The units come
+    from `like`, if it is given.
+    """
+
+    def __init__(
+        self,
+        values: Floats,
+        rounding: Rounding,
+        correlated: bool = True,
+        like: Floats | None = None,
+    ) -> None:
+        like = values if like is None else like
+        self.centre, self.spread = like.mean(axis=0), like.std(axis=0, ddof=1)
+        self.distinct, self.positions, counts = np.unique(
+            values, axis=0, return_inverse=True, return_counts=True
+        )
+        self.rows = (self.distinct - self.centre) / self.spread
         self.counts = counts.astype(float)
-        self._design = np.vstack([self.rows.T, np.ones(len(distinct))])
-        self._constant = -len(values) * np.log(np.sqrt(2 * np.pi) * self.spread).sum()
+        self.rounding, self.steps = rounding, rounding.steps / self.spread
+        self._design = np.vstack([self.rows.T, np.ones(len(self.rows))])
+        self.constant = -len(values) * np.log(self.spread).sum()
 
-    def log_likelihood(
-        self, weights: Floats, means: Floats, variances: Floats, whitener: Floats
-    ) -> Floats:
-        """log L from weights (n, k), means (n, k, d) and variances, in the data's own units.
+        self._order = np.argsort(self.steps, kind="stable")
+        edges = [(edge - self.centre) / self.spread for edge in rounding.cells(self.distinct)]
+        self._cells = [each.T[self._order].copy() for each in (self.rows, *edges)]
+        self._series_limit, self._slices = EXACT_SERIES_LIMIT, 1
+        if correlated and (rounded := np.count_nonzero(self.steps)) > 1:
+            # By Poisson's summation formula, the sum is off by about exp(-2 pi^2 / limit) a row.
+            self._series_limit = 2 * np.pi**2 / np.log(len(values) / SERIES_ERROR)
+            self._slices = int(MOST_PIECES ** (1 / (rounded - 1)))
 
-        `whitener` is the inverse of the Cholesky factor of the correlation matrix. It and the
-        variances broadcast to (n, k, d, d) and (n, k, d).
-        """
+    def log_likelihood(self, components: Components) -> Floats:
+        result = np.empty(len(components.means))
+        for draws, terms in self.log_terms(components):
+            largest = terms.max(axis=0)
+            if len(terms) > 1:
+                terms -= largest
+                np.exp(np.maximum(terms, NEGLIGIBLE, out=terms), out=terms)
+                largest += np.log(terms.sum(axis=0))
+            result[draws] = largest @ self.counts
+        return result + self.constant
+
+    def responsibilities(self, components: Components) -> Iterator[Floats]:
+        """For each draw in turn, (k, distinct rows): the chance that a row is from a component."""
+        for _, terms in self.log_terms(components):
+            shares = np.exp(np.maximum(terms - terms.max(axis=0), NEGLIGIBLE))
+            yield from (shares / shares.sum(axis=0)).swapaxes(0, 1)
+
+    def log_terms(self, components: Components) -> Iterator[tuple[slice, Floats]]:
+        """Chunks of the batch, each (k, draws, distinct rows): log of weight times density."""
+        weights, means, variances, roots = components
         n, k, d = means.shape
+        log_weights = np.log(np.maximum(weights, np.finfo(float).tiny))
         centres = np.clip((means - self.centre) / self.spread, -LARGEST_VALUE, LARGEST_VALUE)
         sds = np.clip(np.sqrt(variances) / self.spread, SMALLEST_SD, LARGEST_VALUE)
-        slopes = np.broadcast_to(whitener / sds[..., None, :], (n, k, d, d))
-        heights = np.log(np.maximum(weights, np.finfo(float).tiny))
-        heights = heights + np.log(np.diagonal(slopes, axis1=2, axis2=3)).sum(axis=2)
-        offsets = -np.einsum("nkij,nkj->nki", slopes, centres)
-        maps = np.sqrt(0.5) * np.concatenate([slopes, offsets[..., None]], axis=3)
-
+        is_rounded = self.steps.any()
+        shapes = sds[..., None] * roots if is_rounded else invert_lower(roots) / sds[..., None, :]
+        shapes = np.broadcast_to(shapes, (n, k, d, d))
+        log_densities = self._over_cells if is_rounded else self._at_points
         step = max(1, CHUNK_FLOATS // (k * d * len(self.counts)))
-        result = np.empty(n)
         for start in range(0, n, step):
-            rows = slice(start, start + step)
-            result[rows] = self._chunk(maps[rows], heights[rows])
-        return result + self._constant
+            draws = slice(start, start + step)
+            yield draws, log_densities(log_weights[draws], centres[draws], shapes[draws])
 
-    def _chunk(self, maps: Floats, heights: Floats) -> Floats:
-        n, k, d, _ = maps.shape
-        whitened = (maps.transpose(2, 1, 0, 3).reshape(-1, d + 1) @ self._design).reshape(
-            d, k, n, -1
-        )
+    def _at_points(self, log_weights: Floats, centres: Floats, whiteners: Floats) -> Floats:
+        n, k, d = centres.shape
+        heights = log_weights + np.log(np.diagonal(whiteners, axis1=2, axis2=3)).sum(axis=2)
+        heights -= d / 2 * np.log(2 * np.pi)
+        offsets = -np.einsum("nkij,nkj->nki", whiteners, centres)
+        maps = np.sqrt(0.5) * np.concatenate([whiteners, offsets[..., None]], axis=3)
+        whitened = maps.transpose(2, 1, 0, 3).reshape(-1, d + 1) @ self._design
+        whitened = whitened.reshape(d, k, n, -1)
         terms = np.einsum("dknr,dknr->knr", whitened, whitened)
-        np.subtract(heights.T[:, :, None], terms, out=terms)
-        if k == 1:
-            return terms[0] @ self.counts
-        largest = terms.max(axis=0)
-        terms -= largest
-        np.exp(np.maximum(terms, NEGLIGIBLE, out=terms), out=terms)
-        return (largest + np.log(terms.sum(axis=0))) @ self.counts
+        return np.subtract(heights.T[:, :, None], terms, out=terms)
 
+    def _over_cells(self, log_weights: Floats, centres: Floats, roots: Floats) -> Floats:
+        from marglik.models._mixtures.cells import log_cell_densities  # Numba is slow to import.
 
-def partial_correlation_shapes(d: int) -> Floats:
-    """Beta(a, a) shapes that make a correlation matrix uniform, whatever the order of its columns.
-
-    One for each (1 + partial correlation) / 2 of the C-vine, in the order of `np.tril_indices`
-    (Lewandowski, Kurowicka & Joe 2009).
-    """
-    return (d - np.tril_indices(d, -1)[1]) / 2
-
-
-def correlation_root(fractions: Floats, d: int) -> Floats:
-    """The Cholesky factor (..., d, d) from (1 + partial correlations) / 2, (..., d (d - 1) / 2)."""
-    below = (..., *np.tril_indices(d, -1))
-    partial = np.broadcast_to(np.eye(d), (*fractions.shape[:-1], d, d)).copy()
-    partial[below] = 2 * fractions - 1
-    unexplained = np.ones_like(partial)
-    unexplained[below] = 4 * fractions * (1 - fractions)
-    left = np.cumprod(unexplained[..., :-1], axis=-1)
-    partial[..., 1:] *= np.sqrt(np.maximum(left, np.finfo(float).eps ** 2))
-    return partial
-
-
-def invert_lower(root: Floats) -> Floats:
-    """Invert a stack of small lower-triangular matrices by forward substitution."""
-    d = root.shape[-1]
-    inverse = np.zeros_like(root)
-    for i in range(d):
-        row = np.eye(d)[i] - np.einsum("...j,...jk->...k", root[..., i, :i], inverse[..., :i, :])
-        inverse[..., i, :] = np.clip(row / root[..., i, i, None], -LARGEST_VALUE, LARGEST_VALUE)
-    return inverse
+        n, k, d = centres.shape
+        roots = roots.swapaxes(0, 1)[:, :, self._order].reshape(k * n, d, d)
+        means = np.ascontiguousarray(centres.swapaxes(0, 1)[:, :, self._order]).reshape(k * n, d)
+        covariances = np.ascontiguousarray(roots @ roots.mT)
+        settings = self.steps[self._order], self._series_limit, self._slices
+        terms = log_cell_densities(means, covariances, *self._cells, *settings).reshape(k, n, -1)
+        terms += log_weights.T[:, :, None]
+        return terms

@@ -6,23 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from marglik.arrays import Floats, Values
 from marglik.errors import InputError, PriorError
 from marglik.model import Model
-from marglik.models._mixtures.axis import ordering_basis
-from marglik.models._mixtures.likelihood import (
-    MixtureData,
-    correlation_root,
-    invert_lower,
-    partial_correlation_shapes,
-)
+from marglik.models._mixtures.correlations import partial_correlation_shapes
+from marglik.models._mixtures.gaussians import Gaussians
+from marglik.models._mixtures.likelihood import MixtureData
+from marglik.models._mixtures.review import Review
+from marglik.models._mixtures.rounding import Rounding
+from marglik.models._mixtures.widths import VARIANCE_SHAPE, steps_and_scales
 from marglik.models.dependence import check_correlation
 from marglik.models.overrides import positive_prior, spread_over
-from marglik.priors import Beta, Dirichlet, InverseGamma, Normal, Ordered
-from marglik.results.posterior import quantiles
-from marglik.results.result import Result
+from marglik.priors import Beta, Dirichlet, InverseGamma, Normal
 from marglik.tables import Columns, numeric_columns
-from marglik.verdict import Caveat
 
 MOST_COMPONENTS = 30
 MOST_COLUMNS = 20
@@ -31,11 +26,6 @@ FEWEST_ROWS = 3
 
 # The default prior of a mean is this many of its column's standard deviations wide.
 MEAN_WIDTH = 2.0
-# The default prior of a variance is inverse gamma, with a scale that is a share of its column's.
-# Its sharp lower end keeps a component from collapsing on to a few tied values.
-VARIANCE_SHAPE, VARIANCE_SHARE = 1.0, 0.02
-# A component narrower than this share of the step between recorded values is fitting the rounding.
-NARROWEST_IN_STEPS = 0.5
 
 
 def mixture(
@@ -48,6 +38,7 @@ def mixture(
     mean: Any = None,
     variance: Any = None,
     concentration: float = 4.0,
+    rounding: Any = None,
     name: str | None = None,
 ) -> Model:
     """Rows drawn from a weighted sum of Gaussians.
@@ -66,20 +57,24 @@ def mixture(
         mean: the prior of each mean; a Normal if there are several columns. By default it is
             centred on the column's mean, with twice the column's sd.
         variance: the prior of each variance. By default InverseGamma(1), with a scale of 0.02 of
-            the column's variance.
+            the column's variance, or less if the column holds a much tighter group of values.
         concentration: the weights' prior is Dirichlet with this in every place. At 1, a spare,
             nearly empty component costs almost no evidence.
+        rounding: the step to which values were rounded, or one for each column; 0 if they are
+            exact. By default it is read from each column's ties.
         name: a label for tables and plots.
     """
     table = numeric_columns(data, columns, min_rows=FEWEST_ROWS)
     _check(table, components, variances, concentration)
     k, d = int(components), len(table.names)
-    gaussians = _Gaussians(table, k, variances == "common")
-    spread = gaussians.data.spread
+    steps, scales = steps_and_scales(table.values, rounding)
+    rows = MixtureData(table.values, Rounding.of(table.values, steps), correlated)
+    gaussians = Gaussians(rows, k, variances == "common")
+    review = Review(rows, table.names, scales if variance is None else None)
     if mean is None:
-        mean = Normal(gaussians.data.centre.squeeze(), MEAN_WIDTH * spread.squeeze())
+        mean = Normal(rows.centre.squeeze(), MEAN_WIDTH * rows.spread.squeeze())
     if variance is None:
-        variance = InverseGamma(VARIANCE_SHAPE, scale=VARIANCE_SHARE * spread.squeeze() ** 2)
+        variance = InverseGamma(VARIANCE_SHAPE, scale=scales.squeeze())
 
     prior = gaussians.mean_priors(mean)
     if k > 1:
@@ -88,7 +83,7 @@ def mixture(
     if d == 1:
         variance = spread_over("variances", variance, ())
     prior["variances"] = positive_prior("variances", variance, (*each, d) if d > 1 else each)
-    notes = list(table.notes)
+    notes = [*table.notes, *rows.rounding.notes(table.names)]
     if d > 1:
         notes.append(
             f"The columns, in order: {', '.join(table.names)}. Each mean has the prior {mean!r}; "
@@ -108,7 +103,7 @@ def mixture(
         data=table.values[:, 0] if d == 1 else table.values,
         simulate=gaussians.simulate,
         derived=gaussians.derived,
-        review=gaussians.review,
+        review=review,
         notes=notes,
     )
 
@@ -134,81 +129,3 @@ def _check(table: Columns, components: Any, variances: Any, concentration: Any) 
             f"A mixture takes up to {MOST_COLUMNS} columns and {MOST_ROWS:,} rows, not {d:,} and "
             f"{n:,}. Choose columns, or a random sample of the rows."
         )
-
-
-class _Gaussians:
-    """The model's functions."""
-
-    def __init__(self, table: Columns, k: int, common: bool) -> None:
-        self.table, self.data = table, MixtureData(table.values)
-        self.k, self.d, self.distinct = k, len(table.names), 1 if common else k
-        if k > len(self.data.rows):
-            raise InputError(f"Too few rows: {len(self.data.rows)} differ, for {k} components.")
-
-    def mean_priors(self, mean: Any) -> dict[str, Any]:
-        k, d = self.k, self.d
-        if d == 1:
-            return {"means": Ordered(spread_over("means", mean, ()), k)}
-        if not isinstance(mean, Normal):
-            raise PriorError(f"With several columns the means' prior must be Normal, not {mean!r}.")
-        self.origin, sd = spread_over("means", mean, (d,)).parameters
-        self.axes = ordering_basis(self.data.rows, k, sd / self.data.spread) * sd
-        return {
-            "mean_along": Ordered(Normal(0, 1), k),
-            "mean_across": Normal(0, 1, shape=(k, d - 1)),
-        }
-
-    def parts(self, p: Values) -> tuple[Floats, Floats, Floats, Floats]:
-        """Weights, means, variances, and the Cholesky factors of the correlations."""
-        n, d = len(p["variances"]), self.d
-        if d == 1:
-            means = p["means"][:, :, None]
-        else:
-            coordinates = np.concatenate([p["mean_along"][:, :, None], p["mean_across"]], axis=2)
-            means = self.origin + coordinates @ self.axes
-        root: Floats = np.eye(d)[None, None]
-        if "vine" in p:
-            root = correlation_root(p["vine"].reshape(n, self.distinct, d * (d - 1) // 2), d)
-        weights = p["weights"] if self.k > 1 else np.ones((n, 1))
-        return weights, means, p["variances"].reshape(n, self.distinct, d), root
-
-    def log_likelihood(self, p: Values) -> Floats:
-        weights, means, variances, root = self.parts(p)
-        return self.data.log_likelihood(weights, means, variances, invert_lower(root))
-
-    def derived(self, p: Values) -> Values:
-        _, means, _, root = self.parts(p)
-        derived = {"means": means} if self.d > 1 else {}
-        derived["sds"] = np.sqrt(p["variances"])
-        if "vine" in p:
-            correlations = (root @ root.mT)[(..., *np.tril_indices(self.d, -1))]
-            derived["correlations"] = correlations.reshape(p["vine"].shape)
-        return derived
-
-    def simulate(self, p: Values, rng: np.random.Generator) -> Floats:
-        batch = {name: np.asarray(value)[None] for name, value in p.items()}
-        weights, means, variances, root = (part[0] for part in self.parts(batch))
-        roots = np.broadcast_to(np.sqrt(variances)[:, :, None] * root, (self.k, self.d, self.d))
-        labels = rng.choice(self.k, size=len(self.table.values), p=weights)
-        rows = rng.normal(size=self.table.values.shape)
-        for j in range(self.k):
-            rows[labels == j] = means[j] + rows[labels == j] @ roots[j].T
-        return rows[:, 0] if self.d == 1 else rows
-
-    def review(self, result: Result) -> list[Caveat]:
-        posterior = result.posterior
-        sds = posterior.values["sds"].reshape(-1, self.distinct, self.d).min(axis=1)
-        names = [
-            repr(name)
-            for name, column, draws in zip(
-                self.table.names, self.table.values.T, sds.T, strict=True
-            )
-            if quantiles(draws, posterior.weights, 0.5)
-            < NARROWEST_IN_STEPS * np.diff(np.unique(column)).min()
-        ]
-        cause = (
-            f"A component is narrower than the steps between the values of {', '.join(names)}, "
-            "so it describes ties and not a cluster."
-        )
-        remedy = "Leave out columns of counts or categories, or raise the variance prior's scale."
-        return [Caveat("fits_ties", cause, remedy, blocks_trust=False)] if names else []
