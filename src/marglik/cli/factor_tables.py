@@ -8,6 +8,7 @@ import numpy as np
 from marglik.arrays import Floats
 from marglik.cli.estimates import LEGEND, cells, median_and_spread
 from marglik.models._factors.moments import Moments
+from marglik.models._factors.residuals import factor_residuals
 from marglik.results.result import Result
 from marglik.results.text import prior_blocks, quoted
 from marglik.text.blocks import Block, Table, as_text
@@ -50,25 +51,23 @@ def _loadings(result: Result, pattern: Floats, moments: Moments) -> Iterator[Blo
     for name in result.priors:
         if name.startswith("factor_variance"):
             yield f"{name} = {cells(result, name)}"
+    if "factor_correlations" in result.priors:
+        yield "Correlations of the factors:"
+        below = np.where(np.tri(len(header), dtype=bool), cells(result, "factor_correlations"), "")
+        yield Table(("", *header), np.column_stack([header, below]).tolist())
 
 
 def _mock(result: Result, moments: Moments) -> Iterator[Block]:
-    assert result.mock is not None
-    first, second = np.triu_indices(len(moments.names))
-    data, mock, squares = moments.sums[first, second], result.mock, result.mock[first == second]
-    misfit = (data - mock) / np.sqrt((squares[first] * squares[second] + mock**2) / moments.freedom)
-    title, pairs = "Sums of products, beside those that the model expects", np.arange(len(data))
-    if len(pairs) > MOST_PAIRS:
-        pairs = np.argsort(-np.abs(misfit))[:WORST_PAIRS]
-        title += f" (the {WORST_PAIRS} of {len(data):,} that fit worst)"
+    table = factor_residuals(result, moments.names)
+    title = "Sums of products, beside those that the model expects"
+    if moments.incomplete is not None:
+        title = "Sums of products, estimated for complete rows, beside those that the model expects"
+    if len(table) > MOST_PAIRS:
+        title += f" (the {WORST_PAIRS} of {len(table):,} that fit worst)"
+        table = table.sort_values("gap", key=abs, ascending=False)[:WORST_PAIRS]
     yield f"{title}:"
     rows = [
-        (
-            f"{moments.names[first[at]]}, {moments.names[second[at]]}",
-            f"{data[at]:.5g}",
-            f"{mock[at]:.4g}",
-            f"{misfit[at]:+z.1f}",
-        )
-        for at in pairs
+        (", ".join(pair), f"{data:.5g}", f"{mock:.4g}", f"{gap:+z.1f}")
+        for pair, data, mock, gap in table.itertuples()
     ]
     yield Table(("variables", "Data", "Mock", "gap in sampling sds"), rows)

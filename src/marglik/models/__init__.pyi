@@ -1,5 +1,6 @@
 from ._changepoints.model import changepoints as changepoints
 from ._factors.model import factor_analysis as factor_analysis
+from ._factors.residuals import factor_residuals as factor_residuals
 from ._mixtures.model import mixture as mixture
 from ._mixtures.unknown_size import mixture_of_unknown_size as mixture_of_unknown_size
 from ._peaks.model import peaks as peaks

@@ -137,6 +137,13 @@ def test_the_command_counts_factors_and_recovers_their_loadings(tmp_path):
     assert "try a --max above 2" in done.stderr
 
 
+def test_a_limit_below_the_number_of_factors_is_not_trusted(tmp_path):
+    simulated(200, np.kron(np.eye(2), [2, 2, 2])).to_csv(tmp_path / "rows.csv", index=False)
+    done = command(tmp_path / "rows.csv", "--max", 1, "--tol", 0.1)
+    assert done.exit_code == 3
+    assert "a rough fit of 2 factors is far better" in " ".join(done.stdout.split())
+
+
 def test_the_command_states_mackays_comparison(tmp_path):
     pd.DataFrame(SUMS, columns=list("xyz")).to_csv(tmp_path / "sums.csv", index=False)
     done = command(
@@ -155,6 +162,7 @@ def test_the_command_states_mackays_comparison(tmp_path):
         (["--max", 4], "0 to 3 factors"),
         (["--min", 2, "--max", 1], "below --min"),
         (["--covariance"], "needs --n"),
+        (["--correlated"], "needs a --structure"),
         (["--n", 5], "add --covariance"),
         (["--structure", "a=one"], "at a number"),
         (["--noise", "Gamma(2"], "cannot read"),

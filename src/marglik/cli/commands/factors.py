@@ -7,9 +7,8 @@ import typer
 from marglik.cli.options.prior_text import parse_prior
 from marglik.cli.options.shared import RunOptions, comparing
 from marglik.cli.options.tables import Data, Decimal, Delimiter, Header, Sheet, split_names
+from marglik.cli.upward import compare_upward
 from marglik.errors import InputError
-
-DEFAULT_MOST = 3
 
 
 def _text(panel: str, metavar: str, text: str, *flags: str) -> Any:
@@ -25,7 +24,7 @@ def factors(
     data: Data,
     *,
     most: Annotated[int | None, _text(MODELS, "K",
-        "Compare up to K factors. If not given: 3, or as many as can be identified.",
+        "Compare up to K factors. If not given: 3, and on while the largest wins.",
         "--max")] = None,
     least: Annotated[int, _text(MODELS, "K", "Start from K factors.", "--min")] = 0,
     columns: Annotated[list[str] | None, _text(MODELS, "A,B,...",
@@ -33,6 +32,12 @@ def factors(
     structure: Annotated[list[str] | None, _text(MODELS, "TEXT",
         'A model to compare; may be repeated. "a,b,c; d,e" is two factors on those variables, '
         'and "a=1,b=1,c" fixes two loadings. Free factors join only if --max is given.')] = None,
+    correlated: Annotated[bool | None, typer.Option("--correlated/--uncorrelated",
+        rich_help_panel=MODELS, show_default=False,
+        help="Whether a structure's factors may be correlated. If not given: compare both.",
+        )] = None,
+    missing: Annotated[str, _text(MODELS, "keep|drop",
+        "What to do with rows that lack some values.")] = "keep",
     triangular: Annotated[bool, typer.Option("--triangular", rich_help_panel=MODELS,
         help="Fix loadings above the diagonal at 0. The evidence then depends on column order.",
         )] = False,
@@ -50,6 +55,8 @@ def factors(
         "The sd of each free loading; the column's sd if not given.")] = None,
     factor_variance: Annotated[str | None, _text(PRIORS, "S2",
         "The factors' variance, as a number or a prior.")] = None,
+    lkj: Annotated[float, _text(PRIORS, "ETA",
+        "The shape of the LKJ prior on the factors' correlations; 1 is uniform.")] = 1.0,
     sheet: Sheet = None,
     decimal: Decimal = None,
     delimiter: Delimiter = None,
@@ -61,9 +68,10 @@ def factors(
     import numpy as np
 
     from marglik.cli.factor_tables import estimates, sections
-    from marglik.models._factors.model import counted_factors, factor_model
+    from marglik.models._factors.counts import counts_to_try, limit_caveats
+    from marglik.models._factors.model import CORRELATED, counted_factors, factor_model
     from marglik.models._factors.moments import moments_of_covariance, moments_of_rows
-    from marglik.models._factors.structure import loading_pattern, most_identifiable
+    from marglik.models._factors.structure import is_confirmatory, loading_pattern
     from marglik.tables import read_table
 
     priors = {
@@ -78,38 +86,56 @@ def factors(
             "of products) and --mean (estimated or known). Most programs give --divisor n-1 "
             "--mean estimated."
         )
+    if most is not None and least > most:
+        raise InputError(f"--max {most} is below --min {least}.")
+    if correlated and not structure:
+        raise InputError(
+            "--correlated needs a --structure. Free factors already cover every correlation."
+        )
     if not covariance and (n, divisor) != (None, None):
         raise InputError("--n and --divisor describe a covariance matrix: add --covariance.")
     table = read_table(data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header)
     if covariance:
         moments = moments_of_covariance(table, split_names(columns), n, divisor, centre)
     else:
-        moments = moments_of_rows(table, split_names(columns), centre)
+        moments = moments_of_rows(table, split_names(columns), centre, missing)
 
-    patterns, identifiable = {}, most_identifiable(len(moments.names))
-    if most is None and not structure:
-        most = max(least, 1, min(DEFAULT_MOST, identifiable))
-    if most is not None:
-        if least > most:
-            raise InputError(f"--max {most} is below --min {least}.")
-        for k in range(least, most + 1):
-            free = loading_pattern(moments.names, k, None)
-            patterns[counted_factors(k)] = np.tril(free) if triangular else free
+    patterns = {}
+
+    def model_of(name: str, pattern: Any, shape: float | None = None) -> dict[str, Any]:
+        patterns[name] = pattern
+        return {name: factor_model(moments, pattern, lkj=shape, name=name, **priors)}
+
+    def free_model(k: int) -> dict[str, Any]:
+        free = loading_pattern(moments.names, k, None)
+        return model_of(counted_factors(k), np.tril(free) if triangular else free)
+
+    structures: dict[str, Any] = {}
     for text in structure or ():
-        patterns[text] = loading_pattern(moments.names, None, _parse_structure(text))
+        pattern = loading_pattern(moments.names, None, _parse_structure(text))
+        can_correlate = is_confirmatory(pattern) if correlated is None else pattern.shape[1] > 1
+        if not (correlated and can_correlate):
+            structures |= model_of(text, pattern)
+        if can_correlate and correlated is not False:
+            structures |= model_of(text + CORRELATED, pattern, lkj)
 
-    comparison = run.compare(
-        {name: factor_model(moments, each, name=name, **priors) for name, each in patterns.items()}
+    usual, possible = counts_to_try(len(moments.names))
+    counts = range(least, (max(least, usual) if most is None else most) + 1)
+    comparison, notes = compare_upward(
+        run,
+        free_model,
+        range(0) if structure and most is None else counts,
+        goes_on=most is None,
+        possible=possible,
+        limit_caveats=lambda k: limit_caveats(moments, k),
+        others=structures,
     )
-    notes = list(moments.notes)
-    if most and least < most < identifiable and comparison.best == counted_factors(most):
-        notes.append(f"The largest model tried is the best: try a --max above {most}.")
     run.finish(
         comparison,
         rows={name: estimates(comparison[name], each) for name, each in patterns.items()},
         extra={"variables": moments.names, "n": moments.n},
         sections=sections(comparison[comparison.best], patterns[comparison.best], moments),
-        notes=notes,
+        notes=[*moments.notes, *notes],
         show_winner=False,
     )
 

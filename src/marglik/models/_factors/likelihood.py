@@ -9,6 +9,8 @@ from marglik.arrays import Floats
 SMALLEST_NOISE = 1e-18
 LARGEST_NOISE = 1e100
 LARGEST_LOADING = 1e50
+# Where a covariance is inverted outright, the noise is at least this share of a variance.
+LEAST_UNIQUENESS = 1e-9
 # The rounding error in log L, in nats, past which a trace is worked out again the slower way.
 ROUNDING_ALLOWED = 1e-7
 # Floats in one work array, so that a chunk of the batch stays in the cache.
@@ -32,6 +34,17 @@ class Scatter:
             rows = slice(start, start + step)
             result[rows] = self._chunk(noise[rows], loadings[rows])
         return result
+
+    def slopes(self, noise: Floats, loadings: Floats) -> tuple[Floats, Floats]:
+        """d log L / d noise and d log L / d loadings, by Woodbury's identity."""
+        noise, loadings = bounded(noise, loadings)
+        weighted = loadings / noise[:, :, None]
+        scores = weighted @ np.linalg.inv(np.eye(loadings.shape[2]) + loadings.mT @ weighted)
+        cross = self.matrix @ scores
+        explained = weighted @ (scores.mT @ cross) + self.count * scores
+        cross /= noise[:, :, None]
+        own = (np.diag(self.matrix) / noise - self.count) / noise
+        return (own + np.vecdot(weighted, explained - 2 * cross)) / 2, cross - explained
 
     def _chunk(self, noise: Floats, loadings: Floats) -> Floats:
         p = noise.shape[1]
@@ -61,6 +74,13 @@ class Scatter:
         residual = columns @ (columns[:, :p].mT @ whitened)
         residual[:, :p] -= whitened
         return np.einsum("nij,nij->n", residual, residual)
+
+
+def bounded(noise: Floats, loadings: Floats) -> tuple[Floats, Floats]:
+    """Values whose covariance matrix can be inverted as it stands."""
+    loadings = np.clip(loadings, -LARGEST_LOADING, LARGEST_LOADING)
+    least = np.maximum(LEAST_UNIQUENESS * np.vecdot(loadings, loadings), SMALLEST_NOISE)
+    return np.maximum(np.minimum(noise, LARGEST_NOISE), least), loadings
 
 
 def _orthonormalise(whitener: Floats, loadings: Floats, passes: int) -> tuple[Floats, Floats]:

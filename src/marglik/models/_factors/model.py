@@ -7,34 +7,33 @@ from typing import Any
 
 import numpy as np
 
-from marglik.arrays import Floats, Values
+from marglik.arrays import Floats
 from marglik.errors import InputError, PriorError
 from marglik.model import Model
 from marglik.models._factors.axes import fitted_triangle, rough_fit
-from marglik.models._factors.likelihood import Scatter
+from marglik.models._factors.covariance import Covariance, Variances
 from marglik.models._factors.moments import (
     Moments,
     moments_of_covariance,
     moments_of_rows,
     per_variable,
 )
-from marglik.models._factors.structure import loading_pattern, most_identifiable
+from marglik.models._factors.structure import (
+    check_can_correlate,
+    is_confirmatory,
+    loading_pattern,
+    most_identifiable,
+)
 from marglik.models.overrides import positive_prior
-from marglik.priors import LogNormal
+from marglik.priors import LKJ, LogNormal
 from marglik.priors.families.loadings import Loadings
-from marglik.results.posterior import INTERVAL, quantiles
-from marglik.results.result import Result
-from marglik.verdict import Caveat
 
 # The default noise prior: its median as a share of the column's variance, and the sd of its log.
 NOISE_SHARE, NOISE_SD_LOG = 0.3, 1.5
 # The same for the variance of a factor that has a fixed loading.
 FACTOR_SHARE, FACTOR_SD_LOG = 0.5, 2.0
-# A uniqueness is flagged when its central 95% reaches below this.
-NEAR_ZERO = 0.02
 
-# For each factor, its fixed variance or the name of the parameter that holds it.
-Variances = list[float | str]
+CORRELATED = " (correlated)"
 
 
 def factor_analysis(
@@ -50,10 +49,14 @@ def factor_analysis(
     loading_sd: Any = None,
     factor_variance: Any = None,
     noise: Any = None,
+    correlated: bool = False,
+    lkj: float = 1.0,
+    missing: str = "keep",
     name: str | None = None,
 ) -> Model:
-    """Rows x ~ N(mean, diag(noise) + V diag(s^2) V'), with loadings V and factor variances s^2.
+    """Rows x ~ N(mean, diag(noise) + V S R S V'), with loadings V.
 
+    S holds the factors' sds s on its diagonal, and R their correlations.
     Priors that are given are in the data's units; the defaults scale with each column.
 
     Args:
@@ -73,6 +76,11 @@ def factor_analysis(
             for each. By default 1, but log-normal for a factor with a non-zero fixed loading.
         noise: the prior of the noise variances. By default log-normal, with a median of 0.3 of the
             column's variance and an sd of 1.5 in the log.
+        correlated: whether the factors of a structure may be correlated, as is usual in a
+            confirmatory analysis. Otherwise R is the identity.
+        lkj: R then has the prior LKJ with this shape. At 1 it is uniform over all matrices.
+        missing: "keep" rows with missing values, each with the density of the values that it
+            holds, or "drop" them.
         name: a label for tables and plots.
     """
     if (data is None) == (covariance is None):
@@ -80,11 +88,12 @@ def factor_analysis(
     if covariance is not None:
         moments = moments_of_covariance(covariance, columns, n, divisor, mean)
     elif n is None and divisor is None:
-        moments = moments_of_rows(data, columns, mean)
+        moments = moments_of_rows(data, columns, mean, missing)
     else:
         raise InputError("n and divisor describe a covariance matrix: pass it as covariance=.")
     pattern = loading_pattern(moments.names, factors, loadings)
-    return factor_model(moments, pattern, loading_sd, factor_variance, noise, name)
+    shape = lkj if correlated else None
+    return factor_model(moments, pattern, loading_sd, factor_variance, noise, shape, name)
 
 
 def factor_model(
@@ -93,9 +102,13 @@ def factor_model(
     loading_sd: Any = None,
     factor_variance: Any = None,
     noise: Any = None,
+    lkj: float | None = None,
     name: str | None = None,
 ) -> Model:
-    """`factor_analysis` for data that are already reduced, so that many models read them once."""
+    """`factor_analysis` for data that are already reduced, so that many models read them once.
+
+    The factors are independent if `lkj` is None.
+    """
     (p, k), spread = pattern.shape, moments.spread
     notes = [*moments.notes, f"The variables, in order: {', '.join(moments.names)}."]
     if noise is None:
@@ -110,10 +123,15 @@ def factor_model(
         notes.append("Each loading's prior sd follows its column's sd.")
     if (sd <= 0).any():
         raise PriorError(f"loading_sd must be above 0, not {loading_sd!r}.")
+    if lkj is not None and k > 1:
+        check_can_correlate(pattern)
+        prior["factor_correlations"] = LKJ(k, lkj)
+    elif is_confirmatory(pattern):
+        notes.append("The factors are independent; correlated=True (--correlated) frees them.")
     if np.isnan(pattern).any():
         prior = {"loadings": _loadings_prior(moments, pattern, sd, variances), **prior}
     prior["noise"] = positive_prior("noise", noise, (p,))
-    covariance = _Covariance(moments, pattern, variances)
+    covariance = Covariance(moments, pattern, variances)
     if np.isnan(pattern).all() and k > most_identifiable(p):
         notes.append(
             f"With {p} variables, {counted_factors(k)} cannot be identified: the evidence stands, "
@@ -122,11 +140,12 @@ def factor_model(
     return Model(
         prior,
         covariance.log_likelihood,
+        gradient=covariance.gradient,
         vectorized=True,
-        name=name or counted_factors(k),
+        name=name or counted_factors(k) + CORRELATED * ("factor_correlations" in prior),
         data=moments.sums[np.triu_indices(p)],
         mock=covariance.mock,
-        simulate=covariance.simulate,
+        simulate=covariance.simulate if moments.incomplete is None else None,
         derived=covariance.derived,
         review=covariance.review,
         notes=notes,
@@ -181,87 +200,3 @@ def _loadings_prior(
             raise InputError(f"Factors {numbers} outnumber the variables that they all load on.")
         triangles.append(fitted_triangle(np.array(rows), np.array(factors), moments, fit, sd))
     return Loadings(pattern, sd, triangles)
-
-
-class _Covariance:
-    """The model's functions. They work in units of each column's spread."""
-
-    def __init__(self, moments: Moments, pattern: Floats, variances: Variances) -> None:
-        self.moments, self.pattern, self.variances = moments, pattern, variances
-        self.spread = moments.spread
-        eigenvalues, vectors = np.linalg.eigh(moments.freedom * moments.correlation)
-        self.scatter = Scatter(vectors * np.sqrt(np.maximum(eigenvalues, 0)), moments.freedom)
-        self.constant = -moments.n * np.log(self.spread).sum()
-        self.mean_scatter = None
-        if moments.mean_prior is not None:
-            # sqrt(n) (sample mean - prior's centre) is N(0, covariance + n prior variances).
-            offset, sd = np.sqrt(moments.n) * np.array(moments.mean_prior) / self.spread
-            self.mean_scatter, self.mean_variance = Scatter(offset[:, None], 1), sd**2
-
-    def parts(self, p: Values) -> tuple[Floats, Floats]:
-        """Noise variances, and loadings on factors of unit variance."""
-        noise = p["noise"] / self.spread**2
-        loadings = np.broadcast_to(
-            p.get("loadings", self.pattern), (len(noise), *self.pattern.shape)
-        )
-        loadings = loadings / self.spread[:, None]
-        for j, variance in enumerate(self.variances):
-            if isinstance(variance, str):
-                loadings[:, :, j] *= np.sqrt(p[variance])[:, None]
-            elif variance != 1:
-                loadings[:, :, j] *= np.sqrt(variance)
-        return noise, loadings
-
-    def log_likelihood(self, p: Values) -> Floats:
-        with np.errstate(over="ignore"):
-            noise, loadings = self.parts(p)
-        log_l = self.constant + self.scatter.log_likelihood(noise, loadings)
-        if self.mean_scatter is not None:
-            log_l += self.mean_scatter.log_likelihood(noise + self.mean_variance, loadings)
-        return log_l
-
-    def matrix(self, p: Values) -> Floats:
-        noise, loadings = self.parts(p)
-        standardised = loadings @ loadings.mT + noise[:, :, None] * np.eye(len(self.spread))
-        return standardised * np.outer(self.spread, self.spread)
-
-    def mock(self, p: Values) -> Floats:
-        """The sums of products that perfect data would give."""
-        rows, columns = np.triu_indices(len(self.spread))
-        return self.moments.freedom * self.matrix(p)[:, rows, columns]
-
-    def simulate(self, p: Values, rng: np.random.Generator) -> Floats:
-        """Wishart sums of products, by Bartlett's decomposition."""
-        noise, loadings = self.parts({name: np.asarray(value)[None] for name, value in p.items()})
-        root = self.spread[:, None] * np.hstack([np.diag(np.sqrt(noise[0])), loadings[0]])
-        size, freedom = root.shape[1], self.moments.freedom
-        lower = np.tril(rng.normal(size=(size, min(size, freedom))))
-        np.fill_diagonal(lower, np.sqrt(rng.chisquare(freedom - np.arange(lower.shape[1]))))
-        return (root @ lower @ lower.T @ root.T)[np.triu_indices(len(root))]
-
-    def derived(self, p: Values) -> Values:
-        noise, loadings = self.parts(p)
-        total = noise + (loadings**2).sum(axis=2)
-        derived = {"uniqueness": noise / total}
-        if self.variances:
-            derived["standardised_loadings"] = loadings / np.sqrt(total)[:, :, None]
-        return derived
-
-    def review(self, result: Result) -> list[Caveat]:
-        posterior = result.posterior
-        names = [
-            repr(name)
-            for name, draws in zip(
-                self.moments.names, posterior.values["uniqueness"].T, strict=True
-            )
-            if quantiles(draws, posterior.weights, INTERVAL[0]) < NEAR_ZERO
-        ]
-        cause = (
-            f"The noise variance may be near zero (a uniqueness under {NEAR_ZERO}) "
-            f"for {', '.join(names)}: a Heywood case."
-        )
-        remedy = (
-            "The evidence then depends on the lower tail of the noise prior, so try another. "
-            "Look for nearly duplicate columns, or too many factors."
-        )
-        return [Caveat("noise_near_zero", cause, remedy, blocks_trust=False)] if names else []

@@ -9,12 +9,16 @@ import numpy as np
 
 from marglik.arrays import Floats
 from marglik.errors import InputError
+from marglik.models._factors.answers import FEWEST_ROWS, answers_of, outlier_caveats
+from marglik.models._factors.incomplete import IncompleteRows
 from marglik.models.dependence import check_correlation
 from marglik.priors import Normal
-from marglik.tables import covariance_table, numeric_columns
+from marglik.tables import covariance_table
+from marglik.verdict import Caveat
 
 MOST_VARIABLES = 200
-FEWEST_ROWS = 3
+OWN_MEANS = "Each mean has a normal prior with its column's own mean and sd."
+KNOWN_MEANS = "The means are taken as known."
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,29 +26,32 @@ class Moments:
     """Sums of products about the mean: the known one, or the sample's if there is a `mean_prior`.
 
     `mean_prior` holds the prior's centre less the sample mean, and its standard deviation.
+    With `incomplete` rows, `sums` is only an estimate of what complete ones would have given, and
+    the likelihood uses the rows, in units of `spread`.
     """
 
     names: tuple[str, ...]
     n: int
     sums: Floats
+    spread: Floats
     mean_prior: tuple[Floats, Floats] | None
     notes: tuple[str, ...]
+    incomplete: IncompleteRows | None = None
+    caveats: tuple[Caveat, ...] = ()
 
     @property
     def freedom(self) -> int:
         return self.n - (self.mean_prior is not None)
 
     @property
-    def spread(self) -> Floats:
-        return np.sqrt(np.diag(self.sums) / self.freedom)
-
-    @property
     def correlation(self) -> Floats:
-        return self.sums / self.freedom / np.outer(self.spread, self.spread)
+        return _correlation(self.sums)
 
 
-def moments_of_rows(data: Any, columns: Sequence[str] | None, mean: Any) -> Moments:
-    table = numeric_columns(data, columns, min_rows=FEWEST_ROWS)
+def moments_of_rows(
+    data: Any, columns: Sequence[str] | None, mean: Any, missing: str = "keep"
+) -> Moments:
+    table = answers_of(data, columns, missing)
     _check_width(table.names)
     n, p = table.values.shape
     if n == p and np.allclose(table.values, table.values.T, atol=0):
@@ -52,21 +59,32 @@ def moments_of_rows(data: Any, columns: Sequence[str] | None, mean: Any) -> Mome
             "The table is square and symmetric, like a covariance matrix. If it is one, pass it as "
             "covariance= (--covariance on the command line)."
         )
-    centre, prior = table.values.mean(axis=0), None
+    centre, prior = np.nanmean(table.values, axis=0), None
     estimated = mean is None or isinstance(mean, Normal) or _says(mean, "estimated")
     if not estimated:
         centre = per_variable(mean, p, 'mean must be "estimated", a Normal prior, or')
     offsets = table.values - centre
-    sums = offsets.T @ offsets
+    observed = ~np.isnan(offsets)
+    spread = np.sqrt(np.nansum(offsets**2, axis=0) / (observed.sum(axis=0) - estimated))
     if isinstance(mean, Normal):
         mean.check()
         middle, sd = (per_variable(each, p, "The mean's prior takes") for each in mean.parameters)
         prior, note = (middle - centre, sd), f"The means have the prior {mean!r}."
     elif estimated:
-        prior, note = _default_mean_prior(sums, n)
+        prior, note = (np.zeros(p), spread), OWN_MEANS
     else:
-        note = "The means are taken as known."
-    return _checked(Moments(table.names, n, sums, prior, (*table.notes, note)))
+        note = KNOWN_MEANS
+    incomplete = None
+    if observed.all():
+        sums = offsets.T @ offsets
+        check_correlation(_correlation(sums), table.names, n - estimated)
+    else:
+        _check_complete_rows(offsets[observed.all(axis=1)], table.names)
+        scaled = None if prior is None else (prior[0] / spread, prior[1] / spread)
+        incomplete = IncompleteRows(offsets / spread, scaled)
+        sums = (n - estimated) * incomplete.best_covariance() * np.outer(spread, spread)
+    notes = (*table.notes, note)
+    return Moments(table.names, n, sums, spread, prior, notes, incomplete, outlier_caveats(table))
 
 
 def moments_of_covariance(
@@ -95,12 +113,13 @@ def moments_of_covariance(
         if variance <= 0:
             raise InputError(f"The variance of {name!r} must be above 0, not {variance:g}.")
     sums = multiplier * table.values
-    prior, note = _default_mean_prior(sums, n)
+    freedom = n - (mean == "estimated")
+    check_correlation(_correlation(sums), table.names, freedom)
+    spread = np.sqrt(np.diag(sums) / freedom)
     if mean == "known":
-        return _checked(
-            Moments(table.names, n, sums, None, (*table.notes, "The means are taken as known."))
-        )
-    return _checked(Moments(table.names, n, sums, prior, (*table.notes, note)))
+        return Moments(table.names, n, sums, spread, None, (*table.notes, KNOWN_MEANS))
+    prior = np.zeros(len(sums)), spread
+    return Moments(table.names, n, sums, spread, prior, (*table.notes, OWN_MEANS))
 
 
 def per_variable(value: Any, p: int, demand: str) -> Floats:
@@ -114,11 +133,6 @@ def per_variable(value: Any, p: int, demand: str) -> Floats:
     raise InputError(f"{demand} one number or one for each of the {p} variables, not {value!r}.")
 
 
-def _default_mean_prior(sums: Floats, n: int) -> tuple[tuple[Floats, Floats], str]:
-    note = "Each mean has a normal prior with its column's own mean and sd."
-    return (np.zeros(len(sums)), np.sqrt(np.diag(sums) / (n - 1))), note
-
-
 def _says(value: Any, word: str) -> bool:
     return isinstance(value, str) and value == word
 
@@ -130,6 +144,12 @@ def _check_width(names: Sequence[str]) -> None:
         )
 
 
-def _checked(moments: Moments) -> Moments:
-    check_correlation(moments.correlation, moments.names, moments.freedom)
-    return moments
+def _check_complete_rows(rows: Floats, names: Sequence[str]) -> None:
+    """Among few rows, or where a column is constant in them, a dependence may be chance."""
+    if len(rows) > 2 * len(names) and np.ptp(rows, axis=0).all():
+        check_correlation(np.asarray(np.corrcoef(rows.T)), names, len(rows) - 1)
+
+
+def _correlation(sums: Floats) -> Floats:
+    root = np.sqrt(np.diag(sums))
+    return sums / np.outer(root, root)

@@ -1,6 +1,7 @@
 """Which loadings are free, and which are fixed."""
 
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from numbers import Integral
 from typing import Any
 
@@ -47,6 +48,26 @@ def loading_pattern(names: Sequence[str], factors: Any, loadings: Any) -> Floats
 def most_identifiable(p: int) -> int:
     """The most free factors that leave no more parameters than covariances (Ledermann 1937)."""
     return max(k for k in range(p + 1) if (p - k) ** 2 >= p + k)
+
+
+def is_confirmatory(pattern: Floats) -> bool:
+    """Whether there are several factors, and none has all the variables of another.
+
+    A general factor beside group factors, or a triangle, already says what correlations would.
+    """
+    used = pattern != 0
+    nested = (used[:, :, None] <= used[:, None, :]).all(axis=0)
+    return bool(len(nested) > 1 and nested.sum() == len(nested))
+
+
+def check_can_correlate(pattern: Floats) -> None:
+    for i, j in combinations(range(pattern.shape[1]), 2):
+        if np.array_equal(pattern[:, i], pattern[:, j], equal_nan=True):
+            raise InputError(
+                f"Factors {i + 1} and {j + 1} have the same variables, so their loadings can "
+                "mimic any correlation between them. Correlated factors need a structure: name "
+                "each one's variables, with loadings= (--structure)."
+            )
 
 
 def _as_array(names: Sequence[str], loadings: Any) -> Floats:

@@ -72,6 +72,15 @@ class Loadings(Prior):
         loadings += self._fixed
         return loadings
 
+    def pull_back(self, z: Floats, x: Floats, slope: Floats) -> Floats:
+        along = slope.reshape(len(z), -1) @ self._directions.T
+        if self._chi is not None:
+            own = z[:, self._diagonal]
+            along[:, self._diagonal] = self._chi.pull_back(
+                own, self._chi.from_latent(own), along[:, self._diagonal]
+            )
+        return along
+
     def _to_latent(self, x: Floats, rng: np.random.Generator) -> Floats:
         """Any rotation of a matrix gives the same latents."""
         scaled, parts = x / self._sd, []
