@@ -6,6 +6,7 @@ from ._mixtures.unknown_size import mixture_of_unknown_size as mixture_of_unknow
 from ._peaks.model import peaks as peaks
 from ._regression.api import all_subsets as all_subsets
 from ._regression.api import g_prior as g_prior
+from ._regression.api import jzs as jzs
 from ._regression.api import regression as regression
 from ._regression.api import regressions as regressions
 from ._regression.ranking import Ranking as Ranking

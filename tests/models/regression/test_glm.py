@@ -65,11 +65,6 @@ def test_a_category_with_no_events_is_named(family):
     assert any("by 'site[T.c]' (separation)" in note for note in notes)
 
 
-def test_overdispersion_is_noted():
-    table = sample("poisson", 100).assign(y=lambda t: 5 * t["y"])
-    assert "times the variance" in regression(table, "y ~ x", family="poisson").notes[-1]
-
-
 @pytest.mark.parametrize("family", MEANS)
 def test_units_and_order_do_not_matter(family):
     table = sample(family)

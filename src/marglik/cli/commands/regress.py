@@ -10,9 +10,13 @@ from marglik.cli.options.shared import RunOptions, comparing
 from marglik.cli.options.tables import Data, Dates, Decimal, Delimiter, Header, Sheet
 from marglik.errors import InputError
 
-_PRIORS = "Priors"
+_PRIORS, _COLUMNS = "Priors", "Columns that go with the response"
 # The name ends at the first = or ~ that is not inside brackets.
 _ASSIGNMENT = re.compile(r"((?:[^=~(\[]|[(\[].*?[)\]])+?)\s*[=~]\s*(.+)")
+
+
+def _column(meaning: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=meaning, rich_help_panel=_COLUMNS)
 
 
 @comparing
@@ -22,28 +26,48 @@ def regress(
         list[str],
         typer.Argument(
             metavar="FORMULA",
-            help='Models to compare, such as "y ~ x" "y ~ x * group" "y ~ poly(x, 2)".',
+            help='Models to compare, such as "y ~ x" "y ~ x * group" "y ~ x + (1 | id)" '
+            '"y ~ x where x > 0".',
             show_default=False,
         ),
     ],
     family: Annotated[
-        str, typer.Option(metavar="NAME", help="gaussian, logistic, probit or poisson.")
-    ] = "gaussian",
-    exposure: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN", help="For poisson: the time or size behind each count."),
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="gaussian (the default), student-t, logistic, probit, binomial, poisson, "
+            "negative-binomial or ordinal. Give several, with commas, to compare them.",
+        ),
     ] = None,
     all_subsets: Annotated[
         bool,
         typer.Option("--all-subsets", help='Try every subset of one formula, such as "y ~ .".'),
     ] = False,
-    top: Annotated[int, typer.Option(min=0, help="How many subsets to list; 0 for all.")] = 10,
+    top: Annotated[
+        int, typer.Option(min=0, help="How many subsets to list; 0 for all, and all groups.")
+    ] = 10,
+    exposure: Annotated[str | None, _column("For counts: the time or size behind each.")] = None,
+    trials: Annotated[str | None, _column("How many trials the successes are out of.")] = None,
+    weights: Annotated[str | None, _column("How often each row occurred.")] = None,
+    errors: Annotated[str | None, _column("Each row's known standard error.")] = None,
+    paired: Annotated[
+        str | None, _column("For a paired t-test with --jzs: names each pair.")
+    ] = None,
+    levels: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B,C",
+            help="For ordinal: the response's levels, lowest first.",
+            rich_help_panel=_COLUMNS,
+        ),
+    ] = None,
     prior: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME=PRIOR",
             help='Replace a default, as in "x=Normal(0, 2)". NAME is a coefficient, a term, '
-            "Intercept, slopes, noise_sd or noise_variance. May be repeated.",
+            "Intercept, slopes, sd(GROUP), cor(GROUP), noise_sd or another parameter. May be "
+            "repeated.",
             rich_help_panel=_PRIORS,
         ),
     ] = None,
@@ -68,6 +92,23 @@ def regress(
             rich_help_panel=_PRIORS,
         ),
     ] = None,
+    jzs: Annotated[
+        bool,
+        typer.Option(
+            "--jzs",
+            help="Give the default Bayes factors of BayesFactor and JASP.",
+            rich_help_panel=_PRIORS,
+        ),
+    ] = False,
+    jzs_scale: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=R",
+            help="With --jzs: NAME is t, fixed, random, continuous or a term; R is a number, "
+            "medium, wide or ultrawide. May be repeated.",
+            rich_help_panel=_PRIORS,
+        ),
+    ] = None,
     model_prior: Annotated[
         str,
         typer.Option(
@@ -85,9 +126,11 @@ def regress(
     run: RunOptions,
 ) -> None:
     """Compare regression formulas: which predictors do the data support?"""
-    from marglik.models._regression.design import Study
-    from marglik.models._regression.models import models_for
+    from marglik.cli.regression_output import show_comparison, show_ranking
+    from marglik.models._regression.jzs.ranking import rank_by_jzs, rank_subsets_by_jzs
+    from marglik.models._regression.models import models_of
     from marglik.models._regression.priors import Choices
+    from marglik.models._regression.study import Roles, Study
     from marglik.models._regression.subsets import rank_subsets
     from marglik.models._regression.zellner import rank_by_g_prior
     from marglik.tables import read_table
@@ -96,20 +139,33 @@ def regress(
         raise InputError('--all-subsets takes one formula, the largest, such as "y ~ .".')
     if model_prior != "uniform" and not all_subsets:
         raise InputError("--model-prior applies only with --all-subsets.")
-    if g_prior is not None and (run.out or run.report):
-        raise InputError("--out and --report hold log Z, which the g-prior lacks. Use --json.")
-    g = None if g_prior is None else _g(g_prior)
-    choices = Choices(family, dict(map(_named_prior, prior or ())), width, conjugate)
+    if jzs and g_prior is not None:
+        raise InputError("Give --jzs or --g-prior, not both.")
+    if (jzs_scale or paired) and not jzs:
+        raise InputError("--jzs-scale and --paired apply only with --jzs.")
+    if (jzs or g_prior is not None) and (run.out or run.report):
+        flag = "--jzs" if jzs else "--g-prior"
+        raise InputError(f"--out and --report hold log Z, which {flag} lacks. Use --json.")
+    g = None if g_prior is None else _number_or_word(g_prior)
+    scales = dict(map(_named_scale, jzs_scale or ()))
+    choices = Choices(dict(map(_named_prior, prior or ())), width, conjugate)
     frame = read_table(data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header)
-    study = Study(frame, formulas, family, exposure, dates)
+    order = None if levels is None else levels.split(",")
+    roles = Roles(exposure, trials, weights, errors, order, paired, dates)
+    study = Study(frame, formulas, family or "gaussian", roles)
 
-    if all_subsets:
+    if jzs and all_subsets:
+        ranking = rank_subsets_by_jzs(study, choices, scales, model_prior, run.compare)
+    elif all_subsets:
         ranking = rank_subsets(study, choices, g, model_prior, run.compare)
-        _show_ranking(ranking, top or None, study, run)
+    elif jzs:
+        ranking = rank_by_jzs(study, choices, scales, run.compare)
     elif g is not None:
-        _show_ranking(rank_by_g_prior(study, choices, g), None, study, run)
+        ranking = rank_by_g_prior(study, choices, g)
     else:
-        _show_comparison(run.compare(models_for(study.designs(), choices)), study, run)
+        show_comparison(models_of(study, choices), study, run, all_groups=not top)
+        return
+    show_ranking(ranking, top if top and all_subsets else None, study, run)
 
 
 def _named_prior(text: str) -> tuple[str, Any]:
@@ -118,51 +174,17 @@ def _named_prior(text: str) -> tuple[str, Any]:
     return found[1], parse_prior(found[2], "--prior")
 
 
-def _g(text: str) -> float | str:
+def _named_scale(text: str) -> tuple[str, float | str]:
+    name, _, scale = text.rpartition("=")
+    if not name.strip():
+        raise InputError(
+            f'--jzs-scale takes NAME=R, such as "fixed=0.7" or "t=wide", not {text!r}.'
+        )
+    return name, _number_or_word(scale.strip())
+
+
+def _number_or_word(text: str) -> float | str:
     try:
         return float(text)
     except ValueError:
         return text
-
-
-def _show_comparison(comparison: Any, study: Any, run: RunOptions) -> None:
-    from marglik.models._regression.ranking import estimate_blocks, estimates_of
-    from marglik.results.text import has_too_few_draws, prior_blocks
-    from marglik.text.blocks import as_text
-
-    best, on_rows = comparison[comparison.best], study.response.notes
-    ranked = [comparison[name] for name in comparison.ranking]
-    notes = dict.fromkeys(note for result in ranked for note in result.notes if note not in on_rows)
-    estimates = () if has_too_few_draws(best) else estimate_blocks(best.name, estimates_of(best))
-    blocks = [*estimates, *prior_blocks(best), *notes]
-    n_rows = len(study.response.values)
-    run.finish(
-        comparison,
-        rows={
-            result.name: {
-                "estimates": estimates_of(result).to_dict("index"),
-                "priors": {name: each.description for name, each in result.priors.items()},
-            }
-            for result in ranked
-        },
-        extra={"response": study.response.name, "n_rows": n_rows},
-        sections=[as_text([*blocks, f"log Z is for {study.response.name}, on {n_rows:,} rows."])],
-        notes=on_rows,
-        show_winner=False,
-    )
-
-
-def _show_ranking(ranking: Any, top: int | None, study: Any, run: RunOptions) -> None:
-    from dataclasses import replace
-
-    from marglik.cli.terminal import say
-    from marglik.results.comparison import Comparison
-
-    on_rows = study.response.notes
-    about = {"response": study.response.name, "n_rows": len(study.response.values)}
-    shown = replace(ranking, notes=[note for note in ranking.notes if note not in on_rows])
-    run.show(ranking.to_json(top) | about, shown.summary(top), notes=on_rows)
-    if ranking.results:
-        if len(ranking.results) < len(ranking) and (run.out or run.report):
-            say(f"Only the best {len(ranking.results)} subsets are saved or reported.", err=True)
-        run.write(Comparison(ranking.results, ranking.prior_weights))

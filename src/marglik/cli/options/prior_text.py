@@ -15,6 +15,7 @@ FAMILIES = (
     "HalfCauchy",
     "HalfNormal",
     "InverseGamma",
+    "LKJ",
     "LogNormal",
     "LogUniform",
     "Normal",
@@ -44,8 +45,15 @@ def parse_prior(text: str | None, flag: str) -> Any:
             f"{flag} cannot read {text!r}. Write a prior with plain numbers, such as "
             '"Normal(0, 10)" or "Gamma(2, rate=0.5)".'
         ) from None
+    if family.startswith(("stats.", "scipy.stats.")):
+        return _from_scipy(family.rpartition(".")[2], arguments, keywords, f"{flag} {text}")
     if family not in FAMILIES:
-        raise InputError(f"{flag} has no prior {family!r}. Choose from {', '.join(FAMILIES)}.")
+        raise InputError(
+            f"{flag} has no prior {family!r}. Choose from {', '.join(FAMILIES)}, or name one of "
+            'SciPy\'s, as in "stats.lomax(1)".'
+        )
+    if family == "LKJ" and len(arguments) + len(keywords) == 1:
+        arguments.insert(0, 2)  # LKJ(eta), as brms writes it. The model knows the size.
     make = getattr(marglik, family)
     try:
         return make(*arguments, **keywords)
@@ -56,3 +64,16 @@ def parse_prior(text: str | None, flag: str) -> Any:
             if name != "shape"
         ]
         raise InputError(f"{flag} {text}: write {family}({', '.join(usage)}).") from None
+
+
+def _from_scipy(name: str, arguments: list[Any], keywords: dict[str, Any], given: str) -> Any:
+    from scipy import stats
+
+    family = getattr(stats, name, None)
+    if not isinstance(family, stats.rv_continuous):
+        raise InputError(f"{given}: SciPy has no continuous distribution {name!r}.")
+    try:
+        return family(*arguments, **keywords)
+    except TypeError:
+        usage = ", ".join(filter(None, (family.shapes, "loc=...", "scale=...")))
+        raise InputError(f"{given}: write stats.{name}({usage}).") from None

@@ -8,13 +8,20 @@ import numpy as np
 
 from marglik.arrays import Floats, Ints, Values
 from marglik.errors import PriorError
-from marglik.model import Model
-from marglik.models._regression.design import Design
+from marglik.models._regression.design import Design, weighted_triangle
+from marglik.models._regression.links import Link
 from marglik.models._regression.noise import LEAST_NOISE, Noise
-from marglik.models._regression.priors import NOISE_SD, Choices, Coefficients, coefficients_for
+from marglik.models._regression.parts import Parts
+from marglik.models._regression.priors import (
+    NOISE,
+    NOISE_SD,
+    Choices,
+    Coefficients,
+    coefficients_for,
+)
+from marglik.models._regression.response import Response
+from marglik.models._regression.scatter import Scatter
 from marglik.priors import Normal
-
-MOST_MOCK_ROWS = 2000
 
 
 class LinearFit:
@@ -24,14 +31,17 @@ class LinearFit:
         self, design: Design, coefficients: Coefficients, noise: Noise, conjugate: bool
     ) -> None:
         self.coefficients, self.noise, self.conjugate = coefficients, noise, conjugate
-        self.n_rows = design.n_rows
+        self.n_rows, self.constant = design.n_rows, log_precision(design.response)
         self.centres, self.widths = coefficients.centres_and_widths()
         triangle = design.triangle
+        if design.response.errors is not None:
+            centred = design.target - design.response_centre
+            triangle = weighted_triangle(design.matrix, centred, precisions(design.response))
         self.squared_residual = triangle[-1, -1] ** 2
         self.matrix = triangle[:-1, :-1] @ coefficients.to_centred
         # Measured from the prior's centre, so that a large mean cancels once and exactly.
         from_centre = coefficients.to_centred @ self.centres
-        from_centre[0] -= design.response_centre
+        from_centre[:1] -= design.response_centre
         self.target = triangle[:-1, -1] - triangle[:-1, :-1] @ from_centre
         outputs, self.gains, self.axes = np.linalg.svd(self.matrix * self.widths)
         self.signal = outputs.T @ self.target
@@ -44,7 +54,8 @@ class LinearFit:
             variance = self.noise.variance(values)
             squares = self.squared_residual + np.square(misfit).sum(axis=1)
             log_l = -(self.n_rows * np.log(2 * np.pi * variance) + squares / variance) / 2
-        return np.where(np.isnan(log_l), -np.inf, log_l)  # Where the variance leaves the floats.
+        # NaN is where the variance leaves the floats.
+        return np.where(np.isnan(log_l), -np.inf, log_l + self.constant)
 
     def log_marginal(self, _models: Ints, variance: Floats) -> Floats:
         """log p(y | variance), with the coefficients integrated out."""
@@ -52,7 +63,7 @@ class LinearFit:
         free = self.n_rows - len(self.gains)
         explained = (np.log(totals) + self.signal**2 / totals).sum(axis=-1)
         unexplained = free * np.log(variance) + self.squared_residual / variance
-        return -(self.n_rows * np.log(2 * np.pi) + explained + unexplained) / 2
+        return self.constant - (self.n_rows * np.log(2 * np.pi) + explained + unexplained) / 2
 
     def draws(self, span: Floats, n: int, rng: np.random.Generator) -> Values:
         noise = self.noise.draws(self.log_marginal, span, n, rng)
@@ -63,27 +74,55 @@ class LinearFit:
         return noise | self.coefficients.unstacked(self.centres + rotated @ self.axes * self.widths)
 
     def derived(self, values: Values) -> Values:
-        derived = self.coefficients.derived(values)
-        if self.noise.prior is not None and self.noise.name != NOISE_SD:
-            derived[NOISE_SD] = np.sqrt(self.noise.variance(values))
-        return derived
+        return self.coefficients.derived(values) | self.noise.derived(values)
 
     def _prior_scale(self, variance: Floats) -> Floats:
         return variance if self.conjugate else np.ones_like(variance)
 
 
-def gaussian_model(design: Design, choices: Choices) -> Model:
-    response = design.response.values
-    spread = float(response.std())
-    noise = Noise.chosen(choices, spread)
-    scale = 1.0 if choices.conjugate else spread
-    coefficients = coefficients_for(design, choices, float(response.mean()), scale)
+def precisions(response: Response) -> Floats:
+    return response.weights / (1 if response.errors is None else np.square(response.errors))
+
+
+def log_precision(response: Response) -> float:
+    """What known errors add to the log likelihood of rows that were divided by them."""
+    return 0.0 if response.errors is None else -float(response.weights @ np.log(response.errors))
+
+
+def level_and_spread(design: Design) -> tuple[float, float]:
+    """The centre and the size of the response, to which the default priors are scaled."""
+    response = design.response
+    spread = response.spread(design.target) or response.spread(response.values)
+    if response.errors is not None:  # A few measurements may agree by chance.
+        spread = max(spread, float(response.errors.min()))
+    return response.mean(design.target), spread
+
+
+def noise_for(design: Design, choices: Choices, spread: float) -> tuple[Noise, list[str]]:
+    """The noise, and a note if it is known."""
+    if design.response.errors is None:
+        noise = Noise.chosen(choices, spread)
+        known = f"The noise sd is taken to be {np.sqrt(noise.known_variance):g}."
+        return noise, [known] * (noise.prior is None)
+    if choices.conjugate or choices.prior.keys() & set(NOISE):
+        raise PriorError(
+            "With a column of errors the noise is known, so no prior can involve it. For scatter "
+            "beyond the errors, add (1 | row), where the column 'row' names each row."
+        )
+    return Noise(NOISE_SD, None, 1.0), []
+
+
+def gaussian_parts(design: Design, choices: Choices) -> Parts:
+    level, spread = level_and_spread(design)
+    noise, notes = noise_for(design, choices, spread)
+    coefficients = coefficients_for(design, choices, level, 1.0 if choices.conjugate else spread)
     fit = LinearFit(design, coefficients, noise, choices.conjugate)
 
-    prior: dict[str, Any] = {} if noise.prior is None else {noise.name: noise.prior}
-    notes = [*design.response.notes, *coefficients.notes]
+    prior: dict[str, Any] = noise.priors
+    scatter = None
     if noise.prior is None:
-        notes.append(f"The noise sd is taken to be {np.sqrt(noise.known_variance):g}.")
+        free = design.n_rows - len(design.names)
+        scatter = Scatter.of_known_noise(fit.squared_residual / noise.known_variance, free)
     elif fit.squared_residual < design.n_rows * (LEAST_NOISE * spread) ** 2:
         notes.append(_exact_fit_note(design.formula))
     if choices.conjugate:
@@ -96,23 +135,12 @@ def gaussian_model(design: Design, choices: Choices) -> Model:
         prior |= coefficients.priors
 
     exact: dict[str, Any] = {}
-    if coefficients.all_normal:
+    if coefficients.all_normal and prior and design.hypothesis is None:
         (log_z,), (span,) = noise.integrate(fit.log_marginal, 1)
         if np.isfinite(log_z):
             exact = {"exact_log_z": log_z, "exact_draws": partial(fit.draws, span)}
-    mock = None
-    if design.n_rows <= MOST_MOCK_ROWS:
-        mock = partial(_fitted, coefficients, design.matrix @ coefficients.to_centred)
-    return Model(
-        prior,
-        fit.log_likelihood,
-        vectorized=True,
-        name=design.formula,
-        data=response,
-        mock=mock,
-        derived=fit.derived,
-        notes=notes,
-        **exact,
+    return Parts(
+        prior, fit.log_likelihood, coefficients, Link(), fit.derived, notes, scatter, options=exact
     )
 
 
@@ -121,10 +149,6 @@ def _exact_fit_note(formula: str) -> str:
         f"{formula!r} fits exactly, so its evidence rests on how small the prior lets the noise "
         "be. Check that no predictor is a copy of the response."
     )
-
-
-def _fitted(coefficients: Coefficients, matrix: Floats, values: Values) -> Floats:
-    return coefficients.stacked(values) @ matrix.T
 
 
 @dataclass(frozen=True)

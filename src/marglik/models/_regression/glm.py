@@ -1,26 +1,75 @@
-"""Logistic, probit and Poisson regression."""
+"""Every family but the gaussian, for formulas without group terms."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import linalg, special
 
-from marglik.arrays import Floats, Values
-from marglik.model import Model
+from marglik.arrays import Floats, Ints, Values
 from marglik.models._regression.design import Design
-from marglik.models._regression.gaussian import MOST_MOCK_ROWS
-from marglik.models._regression.links import LINKS
+from marglik.models._regression.families import Ordinal, StudentT, link_for
+from marglik.models._regression.gaussian import level_and_spread
+from marglik.models._regression.links import LINKS, Link
+from marglik.models._regression.parts import Parts
 from marglik.models._regression.priors import Choices, Coefficients, coefficients_for
-from marglik.models._regression.rows import SPARE_RADIUS, Rows, Summarised, summarise
+from marglik.models._regression.rows import (
+    SPARE_RADIUS,
+    Rows,
+    Summarised,
+    distinct_rows,
+    summarise,
+)
+from marglik.models._regression.scatter import Scatter
 from marglik.priors import Normal
 from marglik.tables.cells import listed
 
-SUMMARISE_ABOVE_ROWS = MOST_MOCK_ROWS
+SUMMARISE_ABOVE_ROWS = 2000
 # Under a prior this weak, a direction with less curvature than the second is one that the data
 # do not bound. Both are for columns of unit variance.
 WEAK_PRECISION, UNBOUNDED_BELOW = 1e-9, 1e-5
 FLAT_PRIOR_NATS = 3.0
-OVERDISPERSED_ABOVE, OVERDISPERSION_CHANCE = 1.2, 1e-3
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a model of these families needs, with group terms or without."""
+
+    design: Design
+    link: Link
+    level: float
+    coefficients: Coefficients
+    rows: Rows
+    source: Ints  # the row of the design behind each of `rows`
+    constant: Callable[[Link], Floats]
+
+    @classmethod
+    def of(cls, design: Design, choices: Choices) -> "Setup":
+        response = design.response
+        link, y, level = link_for(design, choices), response.values, 0.0
+        sizes = np.ones(len(y)) if response.trials is None else response.trials
+        if isinstance(link, Ordinal):
+            y = np.searchsorted(link.scores, y).astype(float)
+        elif isinstance(link, StudentT):
+            level, _ = level_and_spread(design)
+        elif choices.family in ("poisson", "negative-binomial"):
+            log_total = special.logsumexp(design.offset, b=response.weights)
+            level = float(np.log(response.weights @ y) - log_total)
+        else:
+            share = response.mean(y) / response.mean(sizes)
+            level = link.predictor_for(share) - response.mean(design.offset)
+        rows, source = distinct_rows(design, link, y)
+        log_ways = 0.0
+        if response.trials is not None:
+            log_ways = -response.weights @ (special.betaln(y + 1, sizes - y + 1) + np.log1p(sizes))
+        distinct, codes = np.unique(rows.y, return_inverse=True)
+        constant = partial(_constant, log_ways, distinct, np.bincount(codes, rows.weights))
+        coefficients = coefficients_for(design, choices, level, link.scale)
+        return cls(design, link, level, coefficients, rows, source, constant)
+
+    def derived(self, values: Values) -> Values:
+        return self.link.at(values).derived(self.coefficients.derived(values))
 
 
 @dataclass(frozen=True)
@@ -28,50 +77,44 @@ class Likelihood:
     coefficients: Coefficients
     to_orthogonal: Floats
     rows: Rows | Summarised
-    constant: float
+    link: Link
+    constant: Callable[[Link], Floats]
 
     def __call__(self, values: Values) -> Floats:
-        return self.constant + self.rows.log_likelihood(self._points(values))
-
-    def mock(self, values: Values) -> Floats:
-        assert isinstance(self.rows, Rows)
-        return self.rows.link.mean(self._points(values) @ self.rows.matrix.T + self.rows.offset)
-
-    def _points(self, values: Values) -> Floats:
-        return self.coefficients.stacked(values) @ self.to_orthogonal.T
+        points = self.coefficients.stacked(values) @ self.to_orthogonal.T
+        with np.errstate(all="ignore"):
+            link = self.link.at(values)
+            rows = replace(self.rows, link=link) if isinstance(self.rows, Rows) else self.rows
+            log_l = self.constant(link) + rows.log_likelihood(points)
+        return np.where(np.isnan(log_l), -np.inf, log_l)  # Where a parameter leaves the floats.
 
 
-def glm_model(design: Design, choices: Choices) -> Model:
-    link, response = LINKS[choices.family], design.response
-    level = link.predictor_for(response.values.sum() / np.exp(response.log_exposure).sum())
-    coefficients = coefficients_for(design, choices, level, link.scale)
+def glm_parts(design: Design, choices: Choices) -> Parts:
+    setup = Setup.of(design, choices)
+    link, coefficients = setup.link, setup.coefficients
 
     # Orthogonal columns of unit variance keep the Newton steps well conditioned.
     triangle = design.triangle[:-1, :-1] / np.sqrt(design.n_rows)
     from_orthogonal = linalg.solve_triangular(triangle, np.eye(len(triangle)))
-    rows = Rows(link, design.matrix @ from_orthogonal, response.log_exposure, response.values)
-    start = level * rows.matrix.mean(axis=0)
-    best_fit, curvature = rows.mode(start, start, WEAK_PRECISION * np.eye(len(start)))
-    notes = [*response.notes, *coefficients.notes]
-    notes += _separation_notes(design, curvature, from_orthogonal)
-    if choices.family == "poisson":
-        notes += _overdispersion_notes(design, link.mean(rows.predictor(best_fit)))
-
+    rows = replace(setup.rows, matrix=setup.rows.matrix @ from_orthogonal)
     to_orthogonal = triangle @ coefficients.to_centred
-    summary = None
-    if design.n_rows > SUMMARISE_ABOVE_ROWS:
-        summary = _summary(rows, coefficients, to_orthogonal, best_fit)
-    likelihood = Likelihood(coefficients, to_orthogonal, summary or rows, link.constant(rows.y))
-    return Model(
-        coefficients.priors,
-        likelihood,
-        vectorized=True,
-        name=design.formula,
-        data=response.values,
-        mock=likelihood.mock if design.n_rows <= MOST_MOCK_ROWS else None,
-        derived=coefficients.derived,
-        notes=notes,
-    )
+    notes, scatter, summary = [], None, None
+    if choices.family in LINKS:
+        start = setup.level * (rows.weights @ rows.matrix) / rows.weights.sum()
+        best_fit, curvature = rows.mode(start, start, WEAK_PRECISION * np.eye(len(start)))
+        notes = _separation_notes(design, curvature, from_orthogonal)
+        eta = design.matrix @ (from_orthogonal @ best_fit) + design.offset
+        scatter = Scatter.of_counts(design.response, link, eta, len(design.names))
+        # A hypothesis may push the posterior away from where a summary would hold.
+        if len(rows.y) > SUMMARISE_ABOVE_ROWS and design.names and design.hypothesis is None:
+            summary = _summary(rows, coefficients, to_orthogonal, best_fit)
+    likelihood = Likelihood(coefficients, to_orthogonal, summary or rows, link, setup.constant)
+    priors = {**coefficients.priors, **link.priors}
+    return Parts(priors, likelihood, coefficients, link, setup.derived, notes, scatter)
+
+
+def _constant(log_ways: float, y: Floats, counts: Floats, link: Link) -> Floats:
+    return log_ways + link.constant(y, counts)
 
 
 def _summary(
@@ -109,18 +152,4 @@ def _separation_notes(design: Design, curvature: Floats, from_orthogonal: Floats
     return [
         f"In {design.formula!r}, some outcomes are predicted perfectly by {listed(names)} "
         "(separation). Only the prior bounds those slopes, so their estimates depend on it."
-    ]
-
-
-def _overdispersion_notes(design: Design, means: Floats) -> list[str]:
-    free = design.n_rows - len(design.names)
-    pearson = (np.square(design.response.values - means) / np.maximum(means, 1e-300)).sum()
-    if (
-        pearson < OVERDISPERSED_ABOVE * free
-        or special.chdtrc(free, pearson) > OVERDISPERSION_CHANCE
-    ):
-        return []
-    return [
-        f"About {design.formula!r}, the counts have {pearson / free:.3g} times the variance that "
-        "the poisson family allows. If that holds for the best model, Bayes factors are too strong."
     ]

@@ -9,14 +9,13 @@ from scipy.special import logsumexp
 
 from marglik.arrays import Floats, Ints, Values
 from marglik.errors import PriorError
-from marglik.models._regression.priors import NOISE_SD, NOISE_VARIANCE, Choices
+from marglik.models._regression.priors import LATENT_REACH, NOISE_SD, NOISE_VARIANCE, Choices
 from marglik.priors import LogUniform
 from marglik.priors.base import Prior
 
 # The default range of the noise sd, in units of the response's sd.
 LEAST_NOISE, MOST_NOISE = 1e-9, 10.0
 
-LATENT_REACH = 37.0
 # A lone model can afford a fine grid, which finds both peaks when its priors fight the data.
 GRID_POINTS, GRID_POINTS_ALONE = 65, 2049
 MOST_GRID_POINTS = 20_000
@@ -44,10 +43,22 @@ class Noise:
             if not 0 < float(known) < np.inf:
                 raise PriorError(f"A known {name} must be positive, not {known}.")
             return cls(name, None, float(known) ** (2 if name == NOISE_SD else 1))
-        prior = choices.stated(name) or LogUniform(LEAST_NOISE * spread, MOST_NOISE * spread)
-        if prior.is_discrete or prior.from_latent(np.array([[-LATENT_REACH]]))[0] < 0:
-            raise PriorError(f"{name} needs a continuous prior on positive values, not {prior!r}.")
-        return cls(name, prior)
+        default = LogUniform(LEAST_NOISE * spread, MOST_NOISE * spread)
+        return cls(name, choices.positive(name) or default)
+
+    @property
+    def priors(self) -> dict[str, Prior]:
+        return {} if self.prior is None else {self.name: self.prior}
+
+    def derived(self, values: Values) -> Values:
+        if self.prior is None or self.name == NOISE_SD:
+            return {}
+        return {NOISE_SD: np.sqrt(self.variance(values))}
+
+    def gradient(self, values: Values, by_log_sd: Floats) -> Values:
+        """From the derivative in the log of the sd."""
+        power = 1 if self.name == NOISE_SD else 2
+        return {name: by_log_sd / (power * values[name]) for name in self.priors}
 
     def variance(self, values: Values) -> Floats:
         if self.prior is None:

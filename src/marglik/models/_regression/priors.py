@@ -16,8 +16,10 @@ import numpy as np
 from marglik.arrays import Floats, Values
 from marglik.errors import InputError, PriorError
 from marglik.models._regression.design import INTERCEPT, Design
+from marglik.models._regression.response import CONTINUOUS
 from marglik.priors import Normal
 from marglik.priors.base import Prior, as_prior
+from marglik.priors.rows import count_rows
 from marglik.tables.cells import listed
 
 SLOPES = "slopes"
@@ -25,16 +27,19 @@ NOISE_SD, NOISE_VARIANCE = NOISE = ("noise_sd", "noise_variance")
 LEVEL = "level_at_means"
 WHITENED = "whitened_slopes"
 LEVEL_WIDTH = 2.0
+CUTPOINTS = "cutpoints"
+# Beyond this, a normal latent has less mass than a float can hold.
+LATENT_REACH = 37.0
 
 
 @dataclass(frozen=True)
 class Choices:
     """What the user has said about the model, apart from its formula."""
 
-    family: str = "gaussian"
     prior: Mapping[str, Any] = field(default_factory=dict)
     width: float = 1.0
     conjugate: bool = False
+    family: str = "gaussian"  # of the model in hand, when several are compared
 
     def __post_init__(self) -> None:
         if not isinstance(self.prior, Mapping):
@@ -42,7 +47,9 @@ class Choices:
         if not (isinstance(self.width, Real) and 0 < float(self.width) < np.inf):
             raise PriorError(f"width must be a positive number, not {self.width!r}.")
         noise = [name for name in NOISE if name in self.prior]
-        if self.family != "gaussian" and (noise or self.conjugate):
+        if self.conjugate and self.family == "student-t":
+            raise PriorError("Only the gaussian family has a conjugate prior.")
+        if self.family not in CONTINUOUS and (noise or self.conjugate):
             raise PriorError(f"The {self.family} family has no noise, so no prior can involve it.")
         if len(noise) > 1:
             raise PriorError(f"Give a prior for {NOISE_SD} or for {NOISE_VARIANCE}, not both.")
@@ -56,7 +63,7 @@ class Choices:
                 f"{listed([*dict.fromkeys(known), SLOPES, *NOISE], 40)}."
             )
 
-    def stated(self, *names: str) -> Prior | None:
+    def stated(self, *names: str, is_matrix: bool = False) -> Prior | None:
         """The user's prior under the first of these names that has one."""
         given = {_squeezed(name): entry for name, entry in self.prior.items()}
         name = next((name for name in names if _squeezed(name) in given), None)
@@ -67,8 +74,17 @@ class Choices:
             prior.check()
         except PriorError as error:
             raise PriorError(f"The prior for {name!r}: {error}") from error
-        if prior.shape != ():
+        if prior.shape != () and not is_matrix:
             raise PriorError(f"The prior for {name!r} must be for one number: leave out shape=.")
+        return prior
+
+    def positive(self, *names: str) -> Prior | None:
+        """The same, for a quantity that cannot be negative."""
+        prior = self.stated(*names)
+        if prior and (prior.is_discrete or prior.from_latent(np.array([[-LATENT_REACH]]))[0] < 0):
+            raise PriorError(
+                f"{names[0]} needs a continuous prior on positive values, not {prior!r}."
+            )
         return prior
 
 
@@ -87,11 +103,13 @@ class Coefficients:
         return all(isinstance(prior, Normal) for prior in self.priors.values())
 
     def stacked(self, values: Values) -> Floats:
+        if not self.priors:
+            return np.empty((count_rows(values) if values else 1, 0))
         return np.column_stack([values[name] for name in self.priors])
 
     def unstacked(self, parameters: Floats) -> Values:
-        ends = np.cumsum([prior.n_latent for prior in self.priors.values()])
-        blocks = np.split(parameters, ends[:-1], axis=1)
+        ends = np.cumsum([prior.n_latent for prior in self.priors.values()], dtype=int)
+        blocks = np.split(parameters, ends, axis=1)[:-1]
         return {
             name: block.reshape(len(block), *prior.shape)
             for (name, prior), block in zip(self.priors.items(), blocks, strict=True)
@@ -99,6 +117,8 @@ class Coefficients:
 
     def centres_and_widths(self) -> tuple[Floats, Floats]:
         """Each parameter's prior mean and sd, if it is normal; else the like, from quantiles."""
+        if not self.priors:
+            return np.zeros(0), np.zeros(0)
         latent = np.array([[-1.0], [0.0], [1.0]])
         low, centre, high = self.stacked(
             {
@@ -109,9 +129,11 @@ class Coefficients:
         return centre, (high - low) / 2
 
     def derived(self, values: Values) -> Values:
-        in_user_units = self.stacked(values) @ self.to_user.T
-        named = zip(self.names, in_user_units.T, strict=True)
+        named = zip(self.names, self.in_user_units(values).T, strict=True)
         return {name: column for name, column in named if name not in self.priors}
+
+    def in_user_units(self, values: Values) -> Floats:
+        return self.stacked(values) @ self.to_user.T
 
 
 def coefficients_for(design: Design, choices: Choices, level: float, scale: float) -> Coefficients:
@@ -121,7 +143,12 @@ def coefficients_for(design: Design, choices: Choices, level: float, scale: floa
     size = len(design.names)
     to_centred, order = np.eye(size), []
     priors: dict[str, Prior] = {}
-    if design.has_intercept:
+    if choices.family == "ordinal":  # The cutpoints take the intercept's place.
+        if not design.has_intercept:
+            raise InputError(
+                f"The ordinal family needs the intercept that {design.formula!r} lacks."
+            )
+    elif design.has_intercept:
         order.append(0)
         if (intercept := choices.stated(INTERCEPT)) is None:
             priors[LEVEL] = Normal(level, LEVEL_WIDTH * scale)
@@ -149,9 +176,9 @@ def coefficients_for(design: Design, choices: Choices, level: float, scale: floa
     to_centred = to_centred[:, order + by_default]
     to_user = to_centred.copy()
     shift = design.centres @ to_centred
-    if INTERCEPT in priors:
+    if INTERCEPT in priors or (choices.family == "ordinal" and choices.stated(CUTPOINTS)):
         to_centred[0] += shift
-    else:
+    elif design.has_intercept:
         to_user[0] -= shift
     return Coefficients(priors, design.names, to_centred, to_user, tuple(notes))
 

@@ -10,19 +10,23 @@ import pandas as pd
 from scipy.special import softmax
 
 from marglik.arrays import Floats, Ints
-from marglik.models._regression.priors import LEVEL, NOISE, WHITENED
+from marglik.model import Model
+from marglik.models._regression.estimates import estimate_blocks
+from marglik.results.comparison import Comparison
 from marglik.results.result import Result
 from marglik.results.text import caveat_line, prior_blocks
 from marglik.text.blocks import Block, Table, as_html, as_text
-from marglik.text.digits import percent, to_spread, with_error
+from marglik.text.digits import UNKNOWN, percent, with_error
 from marglik.text.plain import plain
 
 TOP = 10
 
+Runner = Callable[[Mapping[str, Model]], Comparison]
+
 
 @dataclass(frozen=True, repr=False)
 class Ranking:
-    """Models by posterior probability. Under the g-prior, none has a log Z."""
+    """Models by posterior probability. Under the g-prior and the JZS priors, none has a log Z."""
 
     _name_of: Callable[[int], str]
     _scores: Floats  # log Z if `has_log_z`, and otherwise log B against the intercept alone
@@ -34,6 +38,7 @@ class Ranking:
     # Full results by formula: for every model that needed a run, or else for the best few.
     results: Mapping[str, Result] = field(default_factory=dict)
     _null_score: float = 0.0
+    _reference: int | None = None  # a model against which Bayes factors are also given
 
     def __len__(self) -> int:
         return len(self._scores)
@@ -64,6 +69,7 @@ class Ranking:
                 "models": self._rows(top),
                 "n_models": len(self),
                 "best": self.best,
+                "reference": None if self._reference is None else self._name_of(self._reference),
                 "trusted": self.trusted,
                 "inclusion_probabilities": dict(self.inclusion_probabilities),
                 "estimates": self.estimates.to_dict("index"),
@@ -88,12 +94,16 @@ class Ranking:
     def _order(self) -> Ints:
         return np.argsort(-(self._scores + self._log_prior), kind="stable")
 
+    def _error(self, at: int) -> float:
+        result = self.results.get(self._name_of(at))
+        return 0.0 if result is None else result.log_z_error
+
     def _rows(self, top: int | None) -> list[dict[str, Any]]:
         rows = []
         for at in self._order[:top]:
             name, score = self._name_of(at), float(self._scores[at])
             result = self.results.get(name)
-            error = 0.0 if result is None else result.log_z_error
+            error = self._error(at)
             rows.append(
                 {
                     "name": name,
@@ -105,24 +115,40 @@ class Ranking:
                     "trusted": result is None or result.trusted,
                 }
             )
+            if self._reference is not None:
+                own = (
+                    0.0 if at == self._reference else np.hypot(error, self._error(self._reference))
+                )
+                rows[-1]["log_bayes_factor_vs_reference"] = score - self._scores[self._reference]
+                rows[-1]["log_bayes_factor_vs_reference_error"] = float(own)
         return rows
 
-    def _blocks(self, top: int | None) -> Iterator[Block]:
-        rows = self._rows(top)
-        header = ("model", "probability", "log Z" if self.has_log_z else "log B vs intercept")
-        score = "log_z" if self.has_log_z else "log_bayes_factor_vs_intercept"
-        yield Table(
-            (*header, "trusted"),
+    def _table(self, rows: list[dict[str, Any]]) -> Table:
+        header, score, error = ["log Z"], "log_z", "log_z_error"
+        if not self.has_log_z and self._reference is None:
+            header, score = ["log B vs intercept"], "log_bayes_factor_vs_intercept"
+        elif not self.has_log_z:
+            header, score = ["B", "log B"], "log_bayes_factor_vs_reference"
+            error = f"{score}_error"
+        return Table(
+            ("model", "probability", *header, "trusted"),
             [
                 (
                     row["name"],
                     percent(row["probability"]),
-                    with_error(row[score], row["log_z_error"] or 0),
+                    *[_factor(row[score])] * ("B" in header),
+                    with_error(row[score], row[error] or 0),
                     "yes" if row["trusted"] else "NO",
                 )
                 for row in rows
             ],
         )
+
+    def _blocks(self, top: int | None) -> Iterator[Block]:
+        rows = self._rows(top)
+        yield self._table(rows)
+        if self._reference is not None and not self.has_log_z:
+            yield f"B is the Bayes factor against {self._name_of(self._reference)}."
         if len(rows) < len(self):
             rest = percent(1 - sum(row["probability"] for row in rows))
             yield f"The other {len(self) - len(rows):,} of {len(self):,} models share {rest}."
@@ -135,7 +161,7 @@ class Ranking:
             shares = sorted(self.inclusion_probabilities.items(), key=lambda item: -item[1])
             yield Table(("term", "inclusion probability"), [(n, percent(p)) for n, p in shares])
         yield from estimate_blocks(self.best, self.estimates)
-        if self.best in self.results:
+        if self.has_log_z and self.best in self.results:
             yield from prior_blocks(self.results[self.best])
         yield from self.notes
 
@@ -144,21 +170,10 @@ def posterior_shares(scores: Floats, log_prior: Floats) -> Floats:
     return softmax(np.where(np.isnan(scores), -np.inf, scores + log_prior))
 
 
-def estimates_of(result: Result) -> pd.DataFrame:
-    """A result's coefficients and noise, without the parameters that only carry the prior."""
-    frame = result.to_frame()
-    inner = [name == LEVEL or name.startswith(f"{WHITENED}[") for name in frame.index]
-    return frame[~np.array(inner, dtype=bool)].sort_index(
-        key=lambda names: names.isin(NOISE), kind="stable"
-    )
-
-
-def estimate_blocks(name: str, estimates: pd.DataFrame) -> Iterator[Block]:
-    yield f"Estimates for {name}:"
-    yield Table(
-        ("coefficient", "mean", "sd", "2.5%", "97.5%"),
-        [
-            (str(label), *(to_spread(row[key], row["sd"]) for key in ("mean", "sd", "low", "high")))
-            for label, row in estimates.iterrows()
-        ],
-    )
+def _factor(log_factor: float) -> str:
+    if not np.isfinite(log_factor):
+        return UNKNOWN
+    if abs(log_factor) > np.log(1e6):
+        power, rest = divmod(log_factor / np.log(10), 1)
+        return f"{10**rest:.2f}e{power:.0f}"
+    return f"{float(f'{np.exp(log_factor):.4g}'):,g}"

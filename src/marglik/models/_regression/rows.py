@@ -6,12 +6,14 @@ its log likelihood, and quartics add up to one quartic in the coefficients (afte
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import factorial
 
 import numpy as np
+import pandas as pd
 
-from marglik.arrays import Bools, Floats
+from marglik.arrays import Bools, Floats, Ints
+from marglik.models._regression.design import Design
 from marglik.models._regression.links import Link
 
 BLOCK_CELLS = 2**15  # Small enough to stay in cache.
@@ -37,23 +39,27 @@ class Rows:
     matrix: Floats  # (n, k)
     offset: Floats
     y: Floats
+    weights: Floats  # how many observations each row stands for
 
     def log_likelihood(self, points: Floats) -> Floats:
         total = np.zeros(len(points))
         for rows in blocks(len(self.y), len(points)):
             eta = points @ self.matrix[rows].T + self.offset[rows]
             with np.errstate(over="ignore"):
-                total += self.link.log_terms(eta, self.y[rows]).sum(axis=1)
+                total += self.link.log_terms(eta, self.y[rows]) @ self.weights[rows]
         return total
 
     def predictor(self, point: Floats) -> Floats:
         return self.matrix @ point + self.offset
 
+    def derivatives(self, eta: Floats) -> Floats:
+        return np.array(self.link.derivatives(eta, self.y)) * self.weights
+
     def slope_and_curvature(self, point: Floats) -> tuple[Floats, Floats]:
         slope, curvature = np.zeros(len(point)), np.zeros((len(point), len(point)))
         for rows in blocks(len(self.y), 4):
             part = self.only(rows)
-            first, second, _, _ = self.link.derivatives(part.predictor(point), part.y)
+            first, second, _, _ = part.derivatives(part.predictor(point))
             slope += first @ part.matrix
             curvature -= (part.matrix.T * second) @ part.matrix
         return slope, curvature
@@ -77,8 +83,29 @@ class Rows:
             point, reached = point + step, trial
         return point, curvature
 
-    def only(self, rows: slice | Bools) -> "Rows":
-        return replace(self, matrix=self.matrix[rows], offset=self.offset[rows], y=self.y[rows])
+    def only(self, rows: slice | Bools | Ints) -> "Rows":
+        arrays = (self.matrix, self.offset, self.y, self.weights)
+        return Rows(self.link, *(each[rows] for each in arrays))
+
+
+def distinct_rows(design: Design, link: Link, y: Floats) -> tuple[Rows, Ints]:
+    """Each distinct row once, with its count; and where in the design each is first found.
+
+    A row of trials becomes one of successes and one of failures.
+    """
+    response, source = design.response, np.arange(len(y))
+    weights, offset = response.weights, design.offset
+    if response.trials is not None:
+        weights = np.concatenate([weights * y, weights * (response.trials - y)])
+        source, y = np.tile(source, 2), np.repeat([1.0, 0.0], len(y))
+        source, y, weights = source[weights > 0], y[weights > 0], weights[weights > 0]
+    parts = [design.matrix, offset[:, None]]
+    parts += [part for each in design.groupings for part in (each.codes[:, None], each.matrix)]
+    inputs = pd.util.hash_pandas_object(pd.DataFrame(np.hstack(parts)), index=False).to_numpy()
+    keys = pd.util.hash_pandas_object(pd.DataFrame({0: inputs[source], 1: y}), index=False)
+    is_first = ~keys.duplicated().to_numpy()
+    counts, source = np.bincount(keys.factorize()[0], weights), source[is_first]
+    return Rows(link, design.matrix[source], offset[source], y[is_first], counts), source
 
 
 class Summarised:
@@ -93,9 +120,9 @@ class Summarised:
         for block in blocks(len(rows.y), 16):
             part = rows.only(block).only(smooth[block])
             eta, columns = part.predictor(mode), np.ascontiguousarray(part.matrix.T)
-            first, second, third, fourth = rows.link.derivatives(eta, part.y)
+            first, second, third, fourth = part.derivatives(eta)
             products = columns[left] * columns[right]
-            self.height += rows.link.log_terms(eta, part.y).sum()
+            self.height += rows.link.log_terms(eta, part.y) @ part.weights
             self.slope += columns @ first
             self.curvature -= (columns * second) @ part.matrix
             self.cubic += products @ (columns * third).T / 6
@@ -142,4 +169,4 @@ def _quartic_errors(rows: Rows, mode: Floats, covariance: Floats) -> Floats:
     moves = np.outer([-PROBE_SDS, PROBE_SDS], sd)
     quartic = np.polynomial.polynomial.polyval(moves, np.array(series), tensor=False)
     errors = np.abs(rows.link.log_terms(eta + moves, rows.y) - quartic).max(axis=0)
-    return np.where(sd < MOST_PREDICTOR_SD, errors, np.inf)
+    return np.where(sd < MOST_PREDICTOR_SD, errors * rows.weights, np.inf)

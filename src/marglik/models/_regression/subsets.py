@@ -1,22 +1,27 @@
 """Every subset of a formula's terms."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import compress, permutations
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from formulaic import Formula
 
 from marglik.arrays import Bools, Floats, Ints
 from marglik.errors import InputError
-from marglik.model import Model
-from marglik.models._regression.design import Design, Study, triangle_of
-from marglik.models._regression.models import model_for
+from marglik.models._regression.design import Design, redundant, triangle_of
+from marglik.models._regression.estimates import estimates_of
+from marglik.models._regression.formula import Parsed
+from marglik.models._regression.models import models_for
 from marglik.models._regression.noise import Noise
 from marglik.models._regression.priors import LEVEL_WIDTH, NOISE, Choices
-from marglik.models._regression.ranking import TOP, Ranking, estimates_of, posterior_shares
+from marglik.models._regression.ranking import TOP, Ranking, Runner, posterior_shares
+from marglik.models._regression.study import Study
 from marglik.models._regression.zellner import checked_g, g_estimates, g_note, log_bayes_factors
-from marglik.results.comparison import Comparison
 
 MAX_TERMS = 22
 MAX_SEPARATE_MODELS = 2**10
@@ -26,14 +31,20 @@ MODEL_PRIORS = {
 }
 _BATCH = 1024
 
-Runner = Callable[[Mapping[str, Model]], Comparison]
-
 
 class Subsets:
-    """The subsets, numbered, with the intercept alone first."""
+    """The subsets that the rows can fit, numbered, with the smallest first.
 
-    def __init__(self, study: Study) -> None:
-        (formula,), (self.design,) = study.formulas, study.designs()
+    Each has the formula's intercept, group terms and offset.
+    """
+
+    def __init__(self, study: Study, model_prior: str) -> None:
+        if model_prior not in MODEL_PRIORS:
+            raise InputError(f"model_prior must be 'uniform' or 'by-size', not {model_prior!r}.")
+        (self.formula,) = (formula,) = study.formulas
+        if formula.hypothesis or len(study.families) > 1:
+            raise InputError("All subsets are tried in one family, and with no 'where'.")
+        self.design, built = study.whole_design(formula)
         if not self.design.has_intercept:
             raise InputError(f"To try all subsets, {formula.text!r} needs its intercept.")
         terms = list(formula.predictors)[1:]
@@ -42,102 +53,131 @@ class Subsets:
                 f"All subsets of {len(terms)} terms is too many; the limit is {MAX_TERMS}."
             )
         self.terms = [formula.restored(term) for term in terms]
+        self.has_categories = any(built.is_category(f) for term in terms for f in term.factors)
         codes = np.arange(2 ** len(terms))
         # Without its parts, an interaction's meaning would depend on origins and base categories.
         for (part, inner), (whole, outer) in permutations(enumerate(terms), 2):
             if set(inner.factors) < set(outer.factors):
                 codes = codes[(codes >> whole & 1) <= (codes >> part & 1)]
-        self.codes = codes
+        self.codes, self.notes = codes, [MODEL_PRIORS[model_prior]]
         self._column_bits = np.array([1 << self.terms.index(t) for t in self.design.terms[1:]], int)
+        self._fits: tuple[Floats, Ints] | None = None
+        self._most_slopes = self.design.n_rows - 1 - self.design.response.needs_a_spare_row
+        if len(self._column_bits) > self._most_slopes:
+            self._keep_those_that_fit()
+        else:
+            self.design.identified()  # Refuses terms that duplicate each other.
+        sizes = np.bitwise_count(self.codes)
+        self.log_prior = -np.log(np.bincount(sizes)[sizes]) * (model_prior == "by-size")
 
     def name(self, at: int) -> str:
-        present = (self.codes[at] >> bit & 1 for bit in range(len(self.terms)))
-        return f"{self.design.response.name} ~ {' + '.join(compress(self.terms, present)) or 1}"
+        terms = [*compress(self.terms, self._present(at)), *self.formula.kept_terms]
+        return f"{self.design.response.name} ~ {' + '.join(terms) or 1}"
 
-    def slopes(self, which: Any) -> Bools:
-        """Which of the columns after the intercept each chosen subset has."""
-        return self.codes[which, None] & self._column_bits != 0
+    def formula_of(self, at: int) -> Parsed:
+        terms = compress(self.formula.predictors, [True, *self._present(at)])
+        return replace(self.formula, text=self.name(at), predictors=Formula(list(terms)))
 
     def design_of(self, at: int) -> Design:
-        return self.design.only([0, *(1 + np.flatnonzero(self.slopes(at)))], self.name(at))
+        columns = [0, *(1 + np.flatnonzero(self._slopes(at)))]
+        return self.design.only(columns, self.name(at)).identified()
 
     def least_squares(self) -> tuple[Floats, Ints]:
-        """Each subset's residual sum of squares, and its number of slopes."""
+        """Each subset's residual sum of squares, NaN if it cannot be fitted; and its slopes."""
+        if self._fits is not None:
+            return self._fits
         sizes = sum((self.codes & bit != 0 for bit in self._column_bits), np.zeros_like(self.codes))
-        residuals = np.empty(len(sizes))
+        residuals, is_doubtful = np.full(len(sizes), np.nan), sizes > self._most_slopes
         columns = self.design.triangle[1:, 1:].T
-        for size in np.unique(sizes):
-            for batch in _batches(np.flatnonzero(sizes == size)):
-                chosen = np.nonzero(self.slopes(batch))[1].reshape(len(batch), size)
+        for size in np.unique(sizes[~is_doubtful]):
+            for batch in batches(np.flatnonzero(sizes == size)):
+                chosen = np.nonzero(self._slopes(batch))[1].reshape(len(batch), size)
                 beside_response = columns[np.column_stack([chosen, np.full(len(batch), -1)])]
-                residuals[batch] = triangle_of(beside_response.mT)[:, -1, -1] ** 2
+                triangles = triangle_of(beside_response.mT)
+                is_doubtful[batch] = redundant(triangles)[:, :-1].any(axis=1)
+                residuals[batch] = np.where(is_doubtful[batch], np.nan, triangles[:, -1, -1] ** 2)
+        reducible = sum(1 << at for at, t in enumerate(self.terms) if t in self.design.reducible)
+        for at in np.flatnonzero(is_doubtful & (self.codes & reducible != 0)):
+            with suppress(InputError):
+                design = self.design_of(at)
+                residuals[at], sizes[at] = design.triangle[-1, -1] ** 2, len(design.names) - 1
         return residuals, sizes
 
-    def log_prior(self, model_prior: str) -> Floats:
-        sizes = np.bitwise_count(self.codes)
-        return -np.log(np.bincount(sizes))[sizes] * (model_prior == "by-size")
+    def to_calculate(self, scores: Floats) -> Ints:
+        """The best few subsets or, if the scores are not all known, every one."""
+        if not np.isnan(scores).any():
+            return np.argsort(-(scores + self.log_prior), kind="stable")[:TOP]
+        if len(scores) > MAX_SEPARATE_MODELS:
+            raise InputError(
+                f"With this family and these priors, each of the {len(scores):,} subsets is a "
+                f"separate calculation, and the limit is {MAX_SEPARATE_MODELS:,}. Give fewer terms."
+            )
+        return np.arange(len(scores))
 
-    def inclusion(self, shares: Floats) -> dict[str, float]:
-        return {
+    def best(self, scores: Floats) -> int:
+        return int(posterior_shares(scores, self.log_prior).argmax())
+
+    def ranking(
+        self,
+        scores: Floats,
+        has_log_z: bool,
+        estimates: pd.DataFrame,
+        notes: Sequence[str],
+        results: Mapping[str, Any],
+    ) -> Ranking:
+        shares = posterior_shares(scores, self.log_prior)
+        inclusion = {
             term: min(float(shares @ (self.codes >> bit & 1)), 1.0)
             for bit, term in enumerate(self.terms)
         }
+        return Ranking(
+            *(self.name, scores, self.log_prior, has_log_z, estimates, (*notes, *self.notes)),
+            inclusion_probabilities=inclusion,
+            results=dict(results),
+            _null_score=float(scores[0]),
+            _reference=0 if self.formula.groups else None,
+        )
+
+    def _present(self, at: int) -> list[bool]:
+        return [bool(self.codes[at] >> bit & 1) for bit in range(len(self.terms))]
+
+    def _slopes(self, which: Any) -> Bools:
+        """Which of the columns after the intercept each chosen subset has."""
+        return self.codes[which, None] & self._column_bits != 0
+
+    def _keep_those_that_fit(self) -> None:
+        residuals, sizes = self.least_squares()
+        fits = ~np.isnan(residuals)
+        self.codes, self._fits = self.codes[fits], (residuals[fits], sizes[fits])
+        if not fits.all():
+            self.notes.append(
+                f"Left out {(~fits).sum():,} of the {len(fits):,} subsets, whose coefficients "
+                f"{self.design.n_rows} rows are too few to tell apart."
+            )
 
 
 def rank_subsets(
     study: Study, choices: Choices, g: float | str | None, model_prior: str, run: Runner
 ) -> Ranking:
-    if model_prior not in MODEL_PRIORS:
-        raise InputError(f"model_prior must be 'uniform' or 'by-size', not {model_prior!r}.")
-    subsets = Subsets(study)
-    design = subsets.design
-    choices.check_names([*design.names, *subsets.terms])
-    log_prior = subsets.log_prior(model_prior)
-    results: Mapping[str, Any] = {}
+    subsets = Subsets(study, model_prior)
+    design, known = subsets.design, [*subsets.design.names, *subsets.terms]
     if g is not None:
-        g = checked_g(g, choices, design.n_rows)
+        g = checked_g(g, choices, study)
         residuals, sizes = subsets.least_squares()
         scores = log_bayes_factors(residuals / residuals[0], sizes, design.n_rows, g)
-        estimates = g_estimates(subsets.design_of(int(np.argmax(scores + log_prior))), g)
-        notes = [*design.response.notes, g_note(g)]
-    else:
-        scores, results = _evidences(subsets, choices, log_prior, run)
-        best = results[subsets.name(int(posterior_shares(scores, log_prior).argmax()))]
-        estimates, notes = estimates_of(best), list(best.notes)
-    return Ranking(
-        subsets.name,
-        scores,
-        log_prior,
-        has_log_z=g is None,
-        estimates=estimates,
-        notes=(*notes, MODEL_PRIORS[model_prior]),
-        inclusion_probabilities=subsets.inclusion(posterior_shares(scores, log_prior)),
-        results=results,
-        _null_score=float(scores[0]),
-    )
-
-
-def _evidences(
-    subsets: Subsets, choices: Choices, log_prior: Floats, run: Runner
-) -> tuple[Floats, Mapping[str, Any]]:
-    """Every log Z, and full results for the best few subsets or, if each needs a run, for all."""
+        best = subsets.design_of(subsets.best(scores))
+        notes = [*design.response.notes, *best.notes, g_note(g)]
+        return subsets.ranking(scores, False, g_estimates(best, g), notes, {})
     scores = np.full(len(subsets.codes), np.nan)
-    if choices.family == "gaussian" and choices.prior.keys() <= set(NOISE):
+    is_plain = study.families == ("gaussian",) and not design.groupings
+    if is_plain and design.response.errors is None and choices.prior.keys() <= set(NOISE):
         scores = _default_log_z(subsets, choices)
-    if not np.isnan(scores).any():
-        chosen = np.argsort(-(scores + log_prior), kind="stable")[:TOP]
-    elif len(scores) <= MAX_SEPARATE_MODELS:
-        chosen = np.arange(len(scores))
-    else:
-        raise InputError(
-            f"With this family and these priors, each of the {len(scores):,} subsets is a separate "
-            f"calculation, and the limit is {MAX_SEPARATE_MODELS:,}. Give fewer terms."
-        )
-    designs = map(subsets.design_of, chosen)
-    results = run({each.formula: model_for(each, choices) for each in designs}).results
+    designs = map(subsets.design_of, subsets.to_calculate(scores))
+    results = run(models_for(designs, choices, study.families, known)).results
     if np.isnan(scores).any():
         scores = np.array([result.log_z for result in results.values()])
-    return scores, dict(results)
+    winner = results[subsets.name(subsets.best(scores))]
+    return subsets.ranking(scores, True, estimates_of(winner), winner.notes, results)
 
 
 def _default_log_z(subsets: Subsets, choices: Choices) -> Floats:
@@ -159,9 +199,9 @@ def _default_log_z(subsets: Subsets, choices: Choices) -> Floats:
             + residual / variance
         )
 
-    batches = _batches(np.arange(len(sizes)))
-    return np.concatenate([noise.integrate(partial(log_marginal, b), len(b))[0] for b in batches])
+    numbers = batches(np.arange(len(sizes)))
+    return np.concatenate([noise.integrate(partial(log_marginal, b), len(b))[0] for b in numbers])
 
 
-def _batches(numbers: Ints) -> list[Ints]:
+def batches(numbers: Ints) -> list[Ints]:
     return np.split(numbers, range(_BATCH, len(numbers), _BATCH))

@@ -13,42 +13,51 @@ from scipy import linalg, special
 
 from marglik.arrays import Floats
 from marglik.errors import InputError
-from marglik.models._regression.design import Design, Study
+from marglik.models._regression.design import Design
 from marglik.models._regression.priors import Choices
 from marglik.models._regression.ranking import Ranking
+from marglik.models._regression.study import Study
 
 
 def rank_by_g_prior(study: Study, choices: Choices, g: float | str) -> Ranking:
-    n_rows = len(study.response.values)
-    g = checked_g(g, choices, n_rows)
-    scores, estimates = [], []
+    n_rows, g = study.response.n_rows, checked_g(g, choices, study)
+    scores, estimates, notes = [], [], list(study.response.notes)
     for design in study.designs():
         if not design.has_intercept:
             raise InputError(f"The g-prior needs an intercept, which {design.formula!r} lacks.")
         squares = np.square(design.triangle[:, -1])
         scores.append(log_bayes_factors(squares[-1] / squares.sum(), len(squares) - 2, n_rows, g))
         estimates.append(g_estimates(design, g))
+        notes += design.notes
     return Ranking(
         [formula.text for formula in study.formulas].__getitem__,
         np.array(scores),
         np.zeros(len(scores)),
         has_log_z=False,
         estimates=estimates[np.argmax(scores)],
-        notes=(*study.response.notes, g_note(g)),
+        notes=(*dict.fromkeys(notes), g_note(g)),
     )
 
 
-def checked_g(g: float | str, choices: Choices, n_rows: int) -> float:
-    if choices != Choices():
+def checked_g(g: float | str, choices: Choices, study: Study) -> float:
+    if choices != Choices() or study.families != ("gaussian",):
         raise InputError("The g-prior is for the gaussian family, and replaces every other prior.")
+    formulas = study.formulas
+    if "errors" in study.roles or any(each.groups or each.hypothesis for each in formulas):
+        raise InputError(
+            "The g-prior takes no group terms, hypotheses or known errors. Use the default priors, "
+            "or --jzs."
+        )
+    if len({str(each.offset) for each in formulas}) > 1:
+        raise InputError("Under the g-prior, every formula must have the same offset.")
     if g == "n":
-        return float(n_rows)
+        return float(study.response.n_rows)
     if not (isinstance(g, Real) and 0 < float(g) < np.inf):
         raise InputError(f"g must be a positive number, or n for the number of rows, not {g!r}.")
     return float(g)
 
 
-def log_bayes_factors(unexplained: Any, n_slopes: Any, n_rows: int, g: float) -> Floats:
+def log_bayes_factors(unexplained: Any, n_slopes: Any, n_rows: int, g: Any) -> Floats:
     """Against the intercept alone. `unexplained` is 1 - R^2."""
     return ((n_rows - 1 - n_slopes) * np.log1p(g) - (n_rows - 1) * np.log1p(g * unexplained)) / 2
 

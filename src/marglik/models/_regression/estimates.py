@@ -1,0 +1,81 @@
+"""A regression's posterior as its user thinks of it: coefficients, sds and the groups' effects."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from marglik.models._regression.families import DISPERSION, NOISE_DF
+from marglik.models._regression.priors import LEVEL, NOISE, WHITENED
+from marglik.results.posterior import Statistics
+from marglik.results.result import Result
+from marglik.text.blocks import Block, Table
+from marglik.text.digits import to_spread
+
+MOST_GROUPS_SHOWN = 20
+_EFFECT = re.compile(r"\((.+) \| (.+)\)")
+# Parameters that only carry a prior.
+_INNER = re.compile(rf"{LEVEL}|{WHITENED}|g\(.*\)|sd\({LEVEL} \| .*")
+
+
+def estimates_of(result: Result) -> pd.DataFrame:
+    """The coefficients, then the groups' sds and correlations, then the noise."""
+    values = result.posterior.values
+    names = [name for name in values if values[name].ndim == 1 and not _INNER.fullmatch(name)]
+    kept = {name: values[name] for name in sorted(names, key=_place)}
+    rows = replace(result.posterior, values=kept).statistics()
+    return pd.DataFrame(rows, columns=Statistics._fields).set_index("name")
+
+
+def effects_of(
+    result: Result, labels: Mapping[str, Sequence[Sequence[Any]]]
+) -> dict[str, dict[str, dict[str, dict[str, float]]]]:
+    """Grouping -> group -> effect -> its mean and sd."""
+    effects: dict[str, Any] = {}
+    weights = result.posterior.weights
+    for name, draws in result.posterior.values.items():
+        if name in labels and (found := _EFFECT.fullmatch(name)):
+            means = weights @ draws
+            sds = np.sqrt(weights @ np.square(draws - means.astype(draws.dtype)))
+            for group, mean, sd in zip(labels[name][0], means.tolist(), sds.tolist(), strict=True):
+                groups = effects.setdefault(found[2], {})
+                groups.setdefault(group, {})[found[1]] = {"mean": mean, "sd": sd}
+    return effects
+
+
+def estimate_blocks(name: str, estimates: pd.DataFrame) -> Iterator[Block]:
+    if estimates.empty:
+        return
+    yield f"Estimates for {name}:"
+    yield Table(
+        ("coefficient", "mean", "sd", "2.5%", "97.5%"),
+        [
+            (str(label), *(to_spread(row[key], row["sd"]) for key in ("mean", "sd", "low", "high")))
+            for label, row in estimates.iterrows()
+        ],
+    )
+
+
+def effect_blocks(effects: Mapping[str, Any], show_all: bool) -> Iterator[Block]:
+    for grouping, groups in effects.items():
+        shown = list(groups)[: None if show_all else MOST_GROUPS_SHOWN]
+        yield f"Effects of {grouping}, to be added to the coefficients (mean ± sd):"
+        yield Table(
+            (grouping, *groups[shown[0]]),
+            [(group, *(_cell(**each) for each in groups[group].values())) for group in shown],
+        )
+        if len(shown) < len(groups):
+            yield f"... and {len(groups) - len(shown):,} more: --top 0 and --json give them all."
+
+
+def _cell(mean: float, sd: float) -> str:
+    return f"{to_spread(mean, sd)} ± {to_spread(sd, sd)}"
+
+
+def _place(name: str) -> tuple[bool, ...]:
+    is_noise = name in (*NOISE, NOISE_DF, DISPERSION)
+    is_sd = name.startswith(("sd(", "var("))
+    return is_noise, name.startswith("cor("), is_sd, is_sd and not name.startswith("sd(Intercept")
