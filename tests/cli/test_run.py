@@ -214,3 +214,18 @@ def test_files_can_be_named_by_their_folder(run, tmp_path):
     outcome = CliRunner().invoke(app, "report new/runs --out new --json")
     assert rows(outcome)["m"]["log_z"] == ml.load(tmp_path / "new/runs/results.mlk")["m"].log_z
     assert (tmp_path / "new/report.html").is_file()
+
+
+@pytest.mark.parametrize(("encoding", "sign"), [("cp1252", "±"), ("ascii", "+-")])
+def test_names_that_the_terminal_cannot_encode_are_printed_somehow(encoding, sign, tmp_path):
+    body = 'm = ml.Model({"β": ml.Normal(0, 1)}, lambda p: -p["β"] ** 2, name="模型")'
+    (tmp_path / "models.py").write_text(HEADER + body, encoding="utf-8")
+    command = [sys.executable, "-m", "marglik", "run", "models.py", *QUICK.split()]
+    environment = os.environ | {"PYTHONIOENCODING": encoding}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, check=True)
+    assert all(each in done.stdout.decode(encoding) for each in ("\nbeta ", r"\u6a21", sign))
+
+
+def test_what_a_model_prints_while_it_is_saved_stays_out_of_the_json(run):
+    body = 'm = ml.Model({"x": ml.Normal(0, 1)}, lambda p: print(1) or -p["x"], vectorized=True)'
+    assert list(rows(run(body, f"models.py {QUICK} --json --out run.mlk"))) == ["m"]

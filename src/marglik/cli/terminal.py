@@ -10,13 +10,16 @@ from typing import Any
 
 import typer
 
+from marglik.text.encoding import encodable
+
 STDOUT, STDERR = 1, 2
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def say(text: str, *, err: bool = False) -> None:
     """Print plain text. Control characters in users' names are shown, not obeyed."""
-    typer.echo(CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text), err=err)
+    text = CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
+    typer.echo(encodable(text, sys.stderr if err else sys.stdout), err=err)
 
 
 def as_json(document: Mapping[str, Any]) -> str:

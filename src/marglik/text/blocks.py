@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len
 
+from marglik.text.encoding import encodable
+
 WIDEST_PARAGRAPH = 80
 GAP = "  "
 
@@ -67,11 +69,15 @@ def _paragraph_text(paragraph: str) -> str:
     glued = printable(paragraph).replace(" ± ", "\0±\0")
     width = min(_terminal_width(), WIDEST_PARAGRAPH)
     lines = textwrap.fill(glued, width, break_long_words=False, break_on_hyphens=False)
-    return lines.replace("\0", " ")
+    return encodable(lines.replace("\0", " "), sys.stdout)
+
+
+def _for_terminal(cell: str) -> str:
+    return printable(cell) if cell.isascii() else encodable(printable(cell), sys.stdout)
 
 
 def _table_text(table: Table) -> str:
-    rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
+    rows = [[_for_terminal(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     shown = list(range(len(widths)))
     for names in table.spare:

@@ -8,7 +8,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -114,6 +114,13 @@ class RunOptions:
 
     def write(self, comparison: Comparison) -> None:
         """The second half: --out, --report, --predict and the exit status."""
+        # These call the model's functions again, and what they print must stay out of the JSON.
+        with stdout_to_stderr() if self.json else nullcontext():
+            self._write_files(comparison)
+        if not comparison.trusted:
+            raise typer.Exit(NOT_TRUSTED)
+
+    def _write_files(self, comparison: Comparison) -> None:
         if self.out:
             comparison.save(self.out)
             say(f"Saved the results in {self.out}", err=True)
@@ -129,8 +136,6 @@ class RunOptions:
                 if comparison.trusted:
                     raise
                 say(f"No predictions were written. {error}", err=True)
-        if not comparison.trusted:
-            raise typer.Exit(NOT_TRUSTED)
 
     def _check(self, arguments: Mapping[str, Any]) -> None:
         """Refuse now what would otherwise fail, or do harm, only after the run."""
