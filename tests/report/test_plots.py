@@ -35,13 +35,19 @@ def line(ax, label):
 
 
 def test_probabilities_are_bars_under_literal_names():
-    comparison = cases.fifty()
+    comparison = ml.Comparison(dict(list(cases.fifty().results.items())[:-1]))
     ax = report.plot_probabilities(comparison)
     expected = [comparison.probabilities[name] for name in comparison.ranking[:10]]
     assert [bar.get_width() for bar in ax.patches] == pytest.approx(expected)
     text = drawn_text(ax)
-    for shown in (*cases.NAMES[1:4], "&lt;script&gt;", "not trusted", "40 more"):
+    for shown in (*cases.NAMES[1:4], "&lt;script&gt;", "not trusted", "39 more"):
         assert shown in text
+
+
+def test_a_probability_that_is_open_has_no_bar():
+    ax = report.plot_probabilities(ml.Comparison({"a": made.bare(0.0), "b": made.bare(-3.0, 9.0)}))
+    assert [bar.get_width() for bar in ax.patches] == [0, 0]
+    assert ax.lines[0].get_xdata() == pytest.approx([0, 1], abs=1e-3)
 
 
 def test_fit_less_penalty_is_log_z():

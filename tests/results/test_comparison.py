@@ -131,3 +131,46 @@ def test_a_run_cut_short_claims_no_strength_and_no_precision():
     assert "to 1" not in table.explain()
     assert "too few draws" in table["a"].summary()
     assert "median" not in table["a"].summary()
+
+
+def cut(log_z, error):
+    return bare(log_z, error).with_caveats(ml.Caveat("cut_short", "It was cut short.", "Go on."))
+
+
+@pytest.mark.parametrize(
+    "rival", [cut(-458.0, 146.0), cut(-440.0, 8.0), bare(-413.0, 2.5), cut_short()], ids=repr
+)
+def test_no_probability_or_winner_is_stated_that_the_errors_leave_open(rival, tmp_path):
+    """The first is the third component of a mixture for iris, whose finished run wins."""
+    table = ml.Comparison({"one": bare(-600.0), "two": bare(-410.0), "three": rival})
+    document = table.to_json()
+    assert [row["probability"] for row in document["models"]][1:] == [None, None]
+    assert document["models"][0]["probability"] == pytest.approx(0)
+    assert (document["best"], table.winner, table.separated) == (None, None, False)
+    assert table.to_frame()["probability"].isna().sum() == 2
+    assert "favour" not in table.explain()
+    ml.report.write_report(table, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "No winner yet" in page
+    assert all("99.9%" not in shown for shown in (str(table), table.to_markdown(), page))
+    with pytest.raises(ml.InputError, match="cannot be averaged"):
+        table.coefficients()
+
+
+def test_a_large_error_far_behind_leaves_the_answer_standing():
+    table = ml.Comparison({"a": bare(0.0), "b": bare(-np.log(3)), "c": cut(-900.0, 100.0)})
+    assert table.probabilities == pytest.approx({"a": 0.75, "b": 0.25, "c": 0})
+    assert table.winner == "a"
+
+
+def test_a_rough_probability_is_printed_as_the_range_that_holds_it():
+    rng, inside = np.random.default_rng(0), []
+    for _ in range(300):
+        truth, errors = rng.normal(0, 2, 3), rng.uniform(0, 1, 3)
+        table = ml.Comparison(
+            {str(i): bare(rng.normal(truth[i], errors[i]), errors[i]) for i in range(3)}
+        )
+        low, high = np.array(list(table.probability_ranges.values())).T
+        inside += list((low <= softmax(truth)) & (softmax(truth) <= high))
+    assert np.mean(inside) > 0.95
+    assert "45% to 91%" in str(ml.Comparison({"a": bare(1.0, 0.3), "b": bare(0.0, 0.3)}))

@@ -28,7 +28,10 @@ def rows_height(n_models: int, most: int = MOST_ROWS) -> float:
 def plot_probabilities(
     comparison: Comparison, *, most: int = MOST_ROWS, ax: Axes | None = None
 ) -> Axes:
-    """The probabilities of the `most` leading models, with one standard error."""
+    """The probabilities of the `most` leading models, with one standard error.
+
+    One that the errors leave open has no bar, and its whisker spans all that it could be.
+    """
     names = comparison.ranking[:most]
     ax = _rows(ax, names)
     for row, name in enumerate(names):
@@ -41,13 +44,15 @@ def plot_probabilities(
             {"color": colour} if trusted else {"color": "white", "edgecolor": RED, "hatch": "////"}
         )
         ax.barh(row, share, height=0.6, **look)
-        end = min(share + error, 1)
-        ax.plot([max(share - error, 0), end], [row, row], color=INK, lw=1.2, marker="|", ms=5)
+        start, end = max(share - error, 0), min(share + error, 1)
+        if np.isnan(comparison.probabilities[name]):
+            start, end = comparison.probability_ranges[name]
+        ax.plot([start, end], [row, row], color=INK, lw=1.2, marker="|", ms=5)
         label = model_probability(comparison, name) + ("" if trusted else ", not trusted")
-        inside = end > 0.5 and not trusted
+        inside = end > 0.5 and (not trusted or share == 0)
         ax.annotate(
             label,
-            (share - error if inside else end, row),
+            ((start if share else end) if inside else end, row),
             (-6 if inside else 5, 0),
             textcoords="offset points",
             ha="right" if inside else "left",
@@ -93,7 +98,7 @@ def plot_fit_penalty(
     ax.hlines(rows, evidence, fit, color=ORANGE, lw=2.5, alpha=0.75, label="penalty")
     ax.plot(fit, rows, "o", mfc="white", mec=INK, ms=7, zorder=3, label="fit")
     ax.margins(x=0.08)
-    ax.set_xlabel("nats above the winner's log Z")
+    ax.set_xlabel(f"nats above the {'winner' if comparison.winner else 'first model'}'s log Z")
     style.legend_above(ax)
     return ax
 

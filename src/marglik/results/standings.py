@@ -1,5 +1,6 @@
 """Posterior model probabilities and Bayes factors, as data. `Comparison` prints and saves them."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -7,8 +8,9 @@ from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
+from marglik.arrays import Floats
 from marglik.errors import InputError
 from marglik.results.data import check_same_data
 from marglik.results.record import ResultRecord
@@ -18,7 +20,11 @@ from marglik.verdict import Caveat
 ModelPrior = Mapping[str, float] | Sequence[float] | None
 Entry = TypeVar("Entry", bound=ResultRecord, covariant=True)
 
-ERRORS_THAT_SEPARATE = 2.0
+# The error of an untrusted run is itself a guess, so it is given more room.
+ERRORS_THAT_SEPARATE, ERRORS_IF_UNTRUSTED = 2.0, 5.0
+# A probability is stated if its log odds lie within this many nats, as with errors of a half each,
+# or if it lies within this much whatever they are.
+WIDEST_LOG_ODDS, NEAR_CERTAIN = 4.0, 0.01
 
 
 class Standings(Generic[Entry]):
@@ -59,21 +65,33 @@ class Standings(Generic[Entry]):
     def best(self) -> str:
         return self.ranking[0]
 
+    @property
+    def winner(self) -> str | None:
+        """`best`, or None if the errors leave it open which model leads, and by how much."""
+        is_open = not self.separated and math.isnan(self.probabilities[self.best])
+        return None if is_open else self.best
+
     @cached_property
     def probabilities(self) -> dict[str, float]:
-        """A model whose run gave no estimate counts as 0. If none gave one, all are NaN."""
-        scores = np.array(list(self._scores.values()))
-        shares = softmax(scores) if np.isfinite(scores).any() else np.full(len(scores), np.nan)
+        """NaN where the errors leave a probability open: `probability_ranges` then bounds it."""
+        low, high = self._log_odds_ranges
+        with np.errstate(invalid="ignore"):
+            is_known = (high - low <= WIDEST_LOG_ODDS) | (expit(high) - expit(low) <= NEAR_CERTAIN)
+        shares = np.where(is_known, self._shares, np.nan)
         return dict(zip(self._results, shares.tolist(), strict=True))
+
+    @cached_property
+    def probability_ranges(self) -> dict[str, tuple[float, float]]:
+        """The least and the most that each probability can be, within the errors of log Z."""
+        low, high = expit(self._log_odds_ranges).tolist()
+        return dict(zip(self._results, zip(low, high, strict=True), strict=True))
 
     @cached_property
     def probability_errors(self) -> dict[str, float]:
         """Standard errors of the probabilities, to first order in the errors of log Z."""
         shares = np.array(list(self.probabilities.values()))
         errors = np.array([result.log_z_error for result in self._results.values()])
-        if not np.isfinite(errors).all():
-            return dict.fromkeys(self._results, float("nan"))
-        own = np.square(shares * errors)
+        own = np.square(self._shares * np.where(self._shares > 0, errors, 0))
         variance = np.square(1 - shares) * own + np.square(shares) * np.maximum(own.sum() - own, 0)
         return dict(zip(self._results, np.sqrt(variance).tolist(), strict=True))
 
@@ -84,8 +102,8 @@ class Standings(Generic[Entry]):
 
     @cached_property
     def separated(self) -> bool:
-        """Whether the best model leads every other by more than twice the error of the gap."""
-        return not self._rivals and bool(np.isfinite(self._scores[self.best]))
+        """Whether the best model leads every other by more than the errors allow for."""
+        return not self.rivals and bool(np.isfinite(self._scores[self.best]))
 
     @cached_property
     def warnings(self) -> tuple[Caveat, ...]:
@@ -96,10 +114,12 @@ class Standings(Generic[Entry]):
             subject = "ranking" if len(self.ranking) > 1 else "answer"
             cause = f"The {subject} is in doubt, as {listed(doubtful)} cannot be trusted."
             caveats.append(Caveat("untrusted_entry", cause, "Follow each model's own warning."))
-        if self._rivals:
-            exact = not any(self._results[n].log_z_error for n in (self.best, *self._rivals))
-            cause = f"The error cannot separate {listed([self.best, *self._rivals])}."
+        if self.rivals:
+            exact = not any(self._results[n].log_z_error for n in (self.best, *self.rivals))
+            cause = f"The error cannot separate {listed([self.best, *self.rivals])}."
             remedy = "They are tied." if exact else "Treat them as tied, or run with a smaller tol."
+            if self.winner is None:
+                remedy = "Any of them may be far ahead: let the runs go on, to a smaller error."
             caveats.append(Caveat("too_close_to_call", cause, remedy, blocks_trust=False))
         return tuple(caveats)
 
@@ -109,6 +129,10 @@ class Standings(Generic[Entry]):
         if first == second:
             return 0.0, 0.0
         return one.log_z - other.log_z, float(np.hypot(one.log_z_error, other.log_z_error))
+
+    def margin(self, first: str, second: str) -> float:
+        """The gap in log Z within which the errors cannot tell two models apart."""
+        return float(np.hypot(self._margins[first], self._margins[second]))
 
     def split_bayes_factor(self, first: str, second: str) -> tuple[float, float]:
         """The gain in fit and the extra Occam penalty of `first`: log B = gain - penalty."""
@@ -140,14 +164,49 @@ class Standings(Generic[Entry]):
         }
 
     @cached_property
-    def _rivals(self) -> list[str]:
+    def _shares(self) -> Floats:
+        scores = np.array(list(self._scores.values()))
+        return softmax(scores) if np.isfinite(scores).any() else np.full(len(scores), np.nan)
+
+    @cached_property
+    def _margins(self) -> dict[str, float]:
+        """How far each log Z may be from its estimate. One with no estimate may be anything."""
+        return {
+            name: (ERRORS_THAT_SEPARATE if result.trusted else ERRORS_IF_UNTRUSTED)
+            * result.log_z_error
+            if np.isfinite([result.log_z, result.log_z_error]).all()
+            else np.inf
+            for name, result in self._results.items()
+        }
+
+    @cached_property
+    def _log_odds_ranges(self) -> Floats:
+        """(2, models): each against all the rest, when its error and theirs pull apart."""
+        counts = np.array([weight > 0 for weight in self._prior.values()])
+        scores, margins = (np.array(list(each.values())) for each in (self._scores, self._margins))
+        is_unknown = counts & np.isinf(margins)
+        margins = np.where(np.isinf(margins), 0, margins)
+        least = np.where(is_unknown, -np.inf, scores - margins)
+        most = np.where(is_unknown, np.inf, scores + margins)
+        with np.errstate(invalid="ignore"):
+            ranges = np.array([least - _log_sum_of_rest(most), most - _log_sum_of_rest(least)])
+        return np.where(np.isnan(ranges), np.where(counts, [[-np.inf], [np.inf]], -np.inf), ranges)
+
+    @cached_property
+    def rivals(self) -> list[str]:
+        """The models that the errors cannot separate from the best."""
         return [
             name
             for name in self.ranking[1:]
-            if np.isfinite(self._scores[name])
-            and self._scores[self.best] - self._scores[name]
-            <= ERRORS_THAT_SEPARATE * self.log_bayes_factor(self.best, name)[1]
+            if self._prior[name] > 0
+            and not self._scores[self.best] - self._scores[name] > self.margin(self.best, name)
         ]
+
+
+def _log_sum_of_rest(values: Floats) -> Floats:
+    before = np.logaddexp.accumulate(np.append(-np.inf, values[:-1]))
+    after = np.logaddexp.accumulate(np.append(-np.inf, values[:0:-1]))[::-1]
+    return np.logaddexp(before, after)
 
 
 def check_model_prior(model_prior: ModelPrior, names: Sequence[str]) -> dict[str, float]:

@@ -23,6 +23,8 @@ MOST_DATA, FIRST_DATA = 12, 4
 MOST_MODELS = 30
 MOST_LABELS = 8
 LEAST_SHARE = 0.001
+# A probability that the errors leave wider than this is printed as a range.
+WIDEST_PROBABILITY = 0.1
 SIMILAR_NATS = 0.1
 FEWEST_DRAWS_SUMMARISED = 5
 
@@ -60,7 +62,8 @@ def explain_result(result: ResultRecord) -> str:
     if has_too_few_draws(result):
         return "The run left too few draws to describe the posterior."
     if math.isnan(result.information):
-        return "Without posterior draws, log Z cannot be split into fit and Occam penalty."
+        lack = "a separate prior" if len(result.posterior) else "posterior draws"
+        return f"Without {lack}, log Z cannot be split into fit and Occam penalty."
     return (
         f"log Z is a fit (mean log L) of {nats(result.mean_log_likelihood)}, less an Occam "
         f"penalty (Information) of {nats(result.information)} nats for the prior that the "
@@ -73,7 +76,8 @@ def explain_comparison(
 ) -> str:
     first = comparison.best if first is None else first
     if second is None:
-        second = next((name for name in comparison.ranking if name != first), None)
+        rivals = comparison.rivals if first == comparison.best else []
+        second = next((name for name in (*rivals, *comparison.ranking) if name != first), None)
     if second is None:
         return explain_result(comparison[first])
     return explain_pair(comparison, first, second)
@@ -86,6 +90,16 @@ def explain_pair(comparison: Standings, first: str, second: str) -> str:
         return f"There is no Bayes factor, because there is no estimate for {listed(lacking)}."
     if factor < 0:
         first, second, factor = second, first, -factor
+    if (margin := comparison.margin(first, second)) and factor <= margin:
+        doubt = (
+            ""
+            if comparison[first].trusted and comparison[second].trusted
+            else ", and cannot be trusted"
+        )
+        return (
+            f"The estimates cannot tell {quoted(first)} from {quoted(second)}: they differ by "
+            f"{with_error(factor, error)} nats{doubt}."
+        )
     if not (comparison[first].trusted and comparison[second].trusted):
         return (
             f"The estimates favour {quoted(first)} over {quoted(second)} by "
@@ -124,6 +138,37 @@ def caveat_line(caveat: Caveat, about: str = "") -> str:
     return f"{'Warning' if is_grave else 'Note'}{about}: {caveat}"
 
 
+def search_sentence(result: ResultRecord) -> str:
+    """What the search covered; empty if there was none, or if it left no record."""
+    share = result.original.diagnostics.get("smallest_basin")
+    if share is None or not math.isfinite(share):
+        return ""
+    prior = "the prior" if result.origin is None else "the original prior"
+    return _coverage("The search", share, prior)
+
+
+def searches_sentence(comparison: Standings) -> str:
+    """The same for the least searched of the models."""
+    if len(comparison) == 1:
+        return search_sentence(comparison[comparison.best])
+    shares = [
+        each.original.diagnostics.get("smallest_basin") for each in comparison.results.values()
+    ]
+    known = [share for share in shares if share is not None and math.isfinite(share)]
+    return _coverage("The searches", max(known), "a model's prior") if known else ""
+
+
+def _coverage(subject: str, share: float, prior: str) -> str:
+    if share >= 1:
+        return f"{subject} ended too soon to rule out a missed mode of any size."
+    if share <= 0:
+        return f"{subject} covered the whole of {prior}."
+    return (
+        f"{subject} could have missed a mode only if its basin holds less than about 1 part in "
+        f"{float(f'{1 / share:.2g}'):,.0f} of {prior}."
+    )
+
+
 def fit_sentences(result: ResultRecord) -> Iterator[str]:
     if (fit := result.fit) is None:
         return
@@ -143,6 +188,8 @@ def result_blocks(result: ResultRecord, level: float = LEVEL) -> Iterator[Block]
     yield from map(caveat_line, result.warnings)
     cost = f" {result.n_calls:,} likelihood calls; stop reason: {result.stop_reason}."
     yield explain_result(result) + (cost if result.n_calls > 1 else "")
+    if coverage := search_sentence(result):
+        yield coverage
     if checks := " ".join(fit_sentences(result)):
         yield checks
     yield from parameter_blocks(result, level)
@@ -238,7 +285,14 @@ def _mock_blocks(result: ResultRecord) -> Iterator[Block]:
 def model_probability(comparison: Standings, name: str) -> str:
     if not math.isfinite(comparison[name].log_z):
         return percent(math.nan)
-    return "100%" if len(comparison.results) == 1 else percent(comparison.probabilities[name])
+    if len(comparison) == 1:
+        return "100%"
+    probability, (low, high) = comparison.probabilities[name], comparison.probability_ranges[name]
+    if high - low <= WIDEST_PROBABILITY and not math.isnan(probability):
+        return percent(probability)
+    if high - low > 1 - WIDEST_PROBABILITY:
+        return percent(math.nan)
+    return f"{math.floor(100 * low)}% to {math.ceil(100 * high)}%"
 
 
 def has_model_prior(comparison: Standings) -> bool:
@@ -284,6 +338,8 @@ def comparison_blocks(comparison: Standings, most: int | None = MOST_MODELS) -> 
     if most is not None and len(comparison.results) > most:
         yield f"... and {len(comparison.results) - most:,} less probable models."
     yield explain_comparison(comparison)
+    if coverage := searches_sentence(comparison):
+        yield coverage
     yield from (caveat_line(each) for each in comparison.warnings if each not in poor_fit)
     for caveat, names in islice(grouped_caveats(comparison).items(), most):
         yield caveat_line(caveat, f" on {listed(names)}")

@@ -26,7 +26,7 @@ def _fit(result: ResultRecord) -> dict[str, Any] | None:
 
 def comparison_document(table: Standings) -> dict[str, Any]:
     models = [_headlines(table[name]) | _standing(table, name) for name in table]
-    verdict = {"best": table.best, "trusted": table.trusted, "separated": table.separated}
+    verdict = {"best": table.winner, "trusted": table.trusted, "separated": table.separated}
     words = {"explanation": explain_comparison(table), "warnings": table.warnings}
     return plain({"models": models, **verdict, **words, "fit": _fit(table[table.best])})
 
@@ -48,6 +48,8 @@ def _standing(table: Standings, name: str) -> dict[str, float]:
     return {
         "probability": table.probabilities[name],
         "probability_error": table.probability_errors[name],
+        "probability_low": table.probability_ranges[name][0],
+        "probability_high": table.probability_ranges[name][1],
         "prior_probability": table.model_prior[name],
         "log_bayes_factor": factor,
         "log_bayes_factor_error": error,
