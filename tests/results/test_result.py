@@ -144,3 +144,12 @@ def test_numbers_are_shown_to_their_precision():
     assert digits.to_spread(3.18412e-21, 2e-23) == "3.184e-21"
     assert digits.percent(1.0) == ">99.9%"
     assert digits.odds(1e4) == "10^4343 to 1"
+
+
+def test_one_log_density_is_not_split_into_fit_and_penalty():
+    model = ml.Model.from_log_density(lambda x: -0.5 * x[:, 0] ** 2, 1, vectorized=True)
+    result = ml.evidence(model, tol=0.05, rng=0)
+    assert np.isnan([result.mean_log_likelihood, result.information]).all()
+    assert "Without a separate prior" in result.explain()
+    with pytest.raises(ml.InputError, match="no likelihood"):
+        result.best_fit()

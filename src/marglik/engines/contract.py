@@ -56,7 +56,8 @@ class Estimate:
     `diagnostics` may hold: `path_beta`, `path_log_z` and `path_mean_log_likelihood` (the annealing
     path), `pareto_k`, `effective_size`, `run_log_z` (one value for each independent run), `n_peaks`
     (the local maxima met, however minor) and `smallest_basin` (the share of the prior below which
-    a mode's basin could have been missed).
+    a mode's basin could have been missed). `second_peak_drop` is the nats of mass by which the
+    second of those maxima falls short of the first.
     """
 
     log_z: float

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -22,8 +23,9 @@ from marglik.report.sensitivity_plot import plot_sensitivity
 from marglik.results import text
 from marglik.results.comparison import Comparison
 from marglik.results.files.archive import PathLike, replacing
+from marglik.results.predictions.fit import POOR_FIT
 from marglik.results.result import Result
-from marglik.results.reweighting.sensitivity import Sensitivity, sensitivity
+from marglik.results.reweighting.sensitivity import WIDENING, Sensitivity, sensitivity
 from marglik.text import digits
 from marglik.text.blocks import Table, printable
 
@@ -65,14 +67,17 @@ def _render(comparison: Comparison) -> str:
     return environment.get_template("page.html").render(
         comparison=comparison,
         ranked=ranked[:MOST_ROWS],
-        answered=math.isfinite(comparison.probabilities[comparison.best]),
+        answered=math.isfinite(ranked[0].log_z) and comparison.model_prior[comparison.best] > 0,
         caveats=list(text.grouped_caveats(comparison).items()),
         reasons=[
             comparison.explain(comparison.best, name)
             for name in comparison.ranking[1:MODELS_EXPLAINED]
         ],
         why_images=_present(_why_images(comparison)),
+        poor_fit=[each for each in comparison.warnings if each.code == POOR_FIT],
+        coverage=text.searches_sentence(comparison),
         sweeps=sweeps,
+        widening=WIDENING,
         sweep_images=_present(_sweep_images(sweeps)),
         colours=style.SERIES,
         details=[
@@ -102,7 +107,11 @@ def _sweeps(comparison: Comparison) -> Sensitivity:
         {name: comparison[name] for name in leaders},
         [weights[name] for name in leaders],
     )
-    return sensitivity(Comparison(results, prior if any(prior) else None), most=len(style.SERIES))
+    found = sensitivity(Comparison(results, prior if any(prior) else None), most=len(style.SERIES))
+    if comparison.winner is None:  # Perhaps because of a model that is not among the leaders.
+        sweeps = tuple(replace(sweep, has_winner=False, turning_points=()) for sweep in found)
+        return replace(found, sweeps=sweeps)
+    return found
 
 
 def _why_images(comparison: Comparison) -> Iterator[Image | None]:
@@ -111,7 +120,8 @@ def _why_images(comparison: Comparison) -> Iterator[Image | None]:
     size = style.WIDTH, rows_height(len(comparison.ranking))
     yield image(
         "Probability of each model",
-        "Among these models alone. The whiskers show one standard error.",
+        "Among these models alone. The whiskers show one standard error, or with no bar, all that "
+        "the errors allow.",
         lambda figure: plot_probabilities(comparison, ax=figure.add_subplot()),
         size,
     )
@@ -124,7 +134,7 @@ def _why_images(comparison: Comparison) -> Iterator[Image | None]:
 
 
 def _sweep_images(sweeps: Sensitivity) -> Iterator[Image | None]:
-    if sweeps and sweeps[0].has_rival:
+    if sweeps and sweeps[0].has_rival and sweeps[0].has_winner:
         yield image(
             "The winner's lead",
             "Against its strongest rival at each width. A ring marks a change of winner.",

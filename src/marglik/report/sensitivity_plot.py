@@ -1,8 +1,9 @@
 """The Bayes factor, or log Z, against the width of each prior."""
 
+import textwrap
 from collections.abc import Sequence
 from itertools import cycle
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,6 +15,9 @@ from marglik.results.comparison import Comparison
 from marglik.results.result import Result
 from marglik.results.reweighting.sweep import Sweep
 
+NOTE_WIDTH = 64
+MOST_REASONS = 2
+
 
 def plot_sensitivity(
     sweeps: Comparison | Result | Sweep | Sequence[Sweep],
@@ -23,6 +27,8 @@ def plot_sensitivity(
     ax: Axes | None = None,
 ) -> Axes:
     """A line for each prior, over the widths that the draws support; rings mark a new winner.
+
+    An arrowhead marks where a line must stop, and a note under the axes says why.
 
     `show` is "bayes_factor" (the winner against its strongest rival; the default when there is one)
     or "log_z" (its change in the most probable model that has the prior).
@@ -52,7 +58,23 @@ def plot_sensitivity(
         ax.set_ylabel("change in log Z")
     if legend:
         style.legend_above(ax, columns=2)
+    _say_why_lines_stop(ax, sweeps)
     return ax
+
+
+def _say_why_lines_stop(ax: Axes, sweeps: Sequence[Sweep]) -> None:
+    lines = [
+        textwrap.fill(f"{mark} {way} needs a new run: {'; or '.join(reasons)}.", NOTE_WIDTH)
+        for mark, way, every in (
+            ("◂", "Narrower", [sweep.why_no_narrower for sweep in sweeps]),
+            ("▸", "Wider", [sweep.why_no_wider for sweep in sweeps]),
+        )
+        if (reasons := list(dict.fromkeys(filter(None, every)))[:MOST_REASONS])
+    ]
+    if lines:
+        place: dict[str, Any] = {"xycoords": ax.xaxis.label, "textcoords": "offset points"}
+        look: dict[str, Any] = {"ha": "center", "va": "top", "size": SMALL - 1, "color": MUTED}
+        ax.annotate("\n".join(lines), (0.5, 0), (0, -4), **place, **look)
 
 
 def _draw(ax: Axes, sweep: Sweep, colour: str, thickness: float, against_rival: bool) -> None:
@@ -71,6 +93,10 @@ def _draw(ax: Axes, sweep: Sweep, colour: str, thickness: float, against_rival: 
         sweep.factors, values, color=colour, lw=thickness, marker=".", ms=2 * thickness, label=label
     )
     ax.fill_between(sweep.factors, values - errors, values + errors, color=colour, alpha=0.2, lw=0)
+    if (shown := np.flatnonzero(np.isfinite(values))).size:
+        for why, end, mark in ((sweep.why_no_narrower, 0, "<"), (sweep.why_no_wider, -1, ">")):
+            if why:
+                ax.plot(sweep.factors[shown[end]], values[shown[end]], mark, color=colour, ms=7)
     for turn in sweep.turning_points if against_rival else ():
         ax.plot(
             turn.factor,

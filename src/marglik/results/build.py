@@ -134,7 +134,7 @@ def _result(model: Model, posterior: Posterior, **fields: Any) -> Result:
     rule = {"constraint": model.constraint, "vectorized": model.vectorized}
     result = Result(
         name=model.name or "model",
-        mean_log_likelihood=posterior.mean_log_likelihood,
+        mean_log_likelihood=posterior.mean_log_likelihood if model.has_separate_prior else np.nan,
         posterior=posterior,
         priors={name: PriorRecord.of(name, entry) for name, entry in model.space.entries.items()},
         constraint=None if model.constraint is None else PriorRecord("a constraint", None, rule),

@@ -11,6 +11,7 @@ import numpy as np
 from marglik.arrays import Floats, Seed, Values
 from marglik.errors import InputError
 from marglik.priors.atoms.values import AtomValues
+from marglik.results.landscape import Landscape, traced
 from marglik.results.live_model import LiveModel
 from marglik.results.posterior import AxisLabels, Posterior, shares
 from marglik.results.predictions.fit import FitCheck, check_predictor
@@ -50,9 +51,10 @@ class ResultRecord:
     origin: Self | None = None
     changed: tuple[str, ...] = ()
     live: LiveModel = field(default_factory=LiveModel)
-    # What `predictor` and `fit` start from.
+    # What `predictor`, `fit` and `landscape` start from.
     ready_made: Predictor | SavedPredictor | None = None
     simulated_fit: FitCheck | None = None
+    saved_landscape: Landscape | None = None
 
     @property
     def original(self) -> Self:
@@ -69,6 +71,16 @@ class ResultRecord:
         """What a ready-made model predicts with."""
         found = self.ready_made
         return found.restored if isinstance(found, SavedPredictor) else found
+
+    @cached_property
+    def landscape(self) -> Landscape | None:
+        """The likelihood across the prior of the run. It is traced when it is first needed."""
+        if self.origin is not None:
+            return self.origin.landscape
+        if self.saved_landscape is not None or self.live.model is None:
+            return self.saved_landscape
+        batch_size = self.settings.get("batch_size")
+        return traced(self.live.model, self.posterior, batch_size)
 
     @cached_property
     def fit(self) -> FitCheck | None:
@@ -119,6 +131,10 @@ class ResultRecord:
                 "form that came without any, or its run stopped too soon."
             )
         return self.posterior
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle leaves the model behind, so it takes along what was learnt from it."""
+        return vars(self) | {"saved_landscape": self.landscape}
 
     def _atoms(self, name: str) -> AtomValues:
         values = self.sampled().values

@@ -1,5 +1,6 @@
 """The outcome of one evidence calculation."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -63,6 +64,8 @@ class Result(ResultRecord):
         A plain model's likelihood is called for the climb; after loading, that draw is the answer.
         """
         posterior, predictor, model = self.sampled(), self.predictor, self.live.model
+        if math.isnan(self.mean_log_likelihood):
+            raise InputError(f"{self.name!r} is one log density, with no likelihood of its own.")
         if predictor is not None and predictor.free and self.data is not None:
             return best_fit.as_point(best_fit.of_predictor(predictor, posterior, self.data))
         if model is not None and self.origin is None:

@@ -71,6 +71,8 @@ def estimate_of(space: LatentSpace, state: State) -> Estimate:
     if search.tempering is not None:
         names = "path_beta", "path_log_z", "path_mean_log_likelihood"
         diagnostics.update(zip(names, search.tempering.path.T, strict=True))
+    masses = np.append(search.peaks.log_masses[search.peaks.converged], [-np.inf, -np.inf])
+    diagnostics["second_peak_drop"] = masses[0] - masses[1] if np.isfinite(masses[1]) else np.inf
     points = posterior.z, posterior.log_w, posterior.log_l
     return Estimate(answer.log_z, answer.error, *points, doubts, diagnostics)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from marglik.priors.atoms.values import AtomValues
 from marglik.results.files.archive import PathLike, write_archive
+from marglik.results.landscape import Landscape
 from marglik.results.posterior import Posterior
 from marglik.results.predictions.fit import FitCheck
 from marglik.results.predictions.predictor import Predictor, SavedPredictor
@@ -52,6 +53,7 @@ def _pack_result(result: ResultRecord, arrays: dict[str, np.ndarray]) -> dict[st
         "origin": result.origin and _pack_result(result.origin, arrays),
         "changed": list(result.changed),
         "predictor": _pack_predictor(result.ready_made, arrays),
+        "landscape": _pack_landscape(result.landscape, arrays),
         "fit": plain(result.simulated_fit),
         "priors": {name: _pack_prior(result, name, arrays) for name in result.priors},
         "diagnostics": _pack_all(result.diagnostics, arrays),
@@ -83,6 +85,7 @@ def unpack_result(
         constraint=PriorRecord("a constraint") if entry["constrained"] else None,
         origin=entry["origin"] and unpack_result(entry["origin"], arrays, kind),
         changed=tuple(entry["changed"]),
+        saved_landscape=_unpack_landscape(entry.get("landscape"), arrays),
         ready_made=_unpack_predictor(entry.get("predictor"), arrays),
         simulated_fit=fit and FitCheck(fit["p_value"], tuple(fit["faults"])),
         priors={name: _unpack_prior(record, arrays) for name, record in entry["priors"].items()},
@@ -114,6 +117,16 @@ def _unpack_prior(entry: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Pr
     if data := entry.get("at_draws"):
         data = PriorAtDraws(data["spec"], tuple(arrays[name] for name in data["arguments"]))
     return PriorRecord(entry["description"], entry["spec"], None, data)
+
+
+def _pack_landscape(landscape: Landscape | None, arrays: dict[str, np.ndarray]) -> Any:
+    if landscape is None:
+        return None
+    return {"has_one_peak": landscape.has_one_peak, "falls": _pack_all(landscape.falls, arrays)}
+
+
+def _unpack_landscape(entry: Any, arrays: Mapping[str, np.ndarray]) -> Landscape | None:
+    return entry and Landscape(entry["has_one_peak"], _unpack_all(entry["falls"], arrays))
 
 
 def _pack_predictor(

@@ -20,7 +20,7 @@ MOST_DRAWS, MOST_SIMULATIONS, FEWEST_DRAWS = 1000, 400, 100
 NUMBERS_CHECKED = 1_000_000
 MOST_DATA = NUMBERS_CHECKED // FEWEST_DRAWS  # More are thinned evenly.
 # The user's `simulate` runs in this process, however many workers the likelihood needed.
-SLOWEST_SIMULATION_SECONDS = 0.1
+SLOWEST_SIMULATION_SECONDS = 0.25
 # Below this mean, Pearson's statistic for counts is far from its chi-squared distribution.
 FEWEST_EXPECTED_COUNTS = 5.0
 FITTED = "the fitted value"
@@ -102,9 +102,9 @@ def check_simulations(
     first = own(posterior.spread_draws(1))
     if np.squeeze(simulated(first)).shape != np.squeeze(data).shape:
         return None
-    started = time.process_time()  # The first call may have had to compile.
+    started = time.monotonic()  # The first call may have had to compile.
     simulated(first)
-    if time.process_time() - started > SLOWEST_SIMULATION_SECONDS:
+    if time.monotonic() - started > SLOWEST_SIMULATION_SECONDS:
         return None
     n_draws = int(np.clip(NUMBERS_CHECKED // data.size, FEWEST_DRAWS, MOST_SIMULATIONS))
     draws, flat = own(posterior.spread_draws(n_draws)), data.ravel().astype(float)

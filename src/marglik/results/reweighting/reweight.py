@@ -18,7 +18,7 @@ from marglik.priors.rows import take_rows
 from marglik.results.posterior import Posterior
 from marglik.results.prior_record import PriorRecord
 from marglik.results.record import ResultRecord
-from marglik.results.reweighting import doubts, normaliser, reach
+from marglik.results.reweighting import doubts, new_ground, normaliser, reach
 from marglik.results.reweighting.row_priors import RowPrior, log_density, row_priors
 from marglik.text.words import listed
 from marglik.verdict import Caveat
@@ -91,11 +91,9 @@ def with_prior(result: Record, priors: Mapping[str, Any]) -> Record:
     )
 
 
-def is_supported(result: ResultRecord) -> bool:
-    """Whether the change of prior was sound, whatever the verdict on the run behind it."""
-    return not any(
-        caveat.blocks_trust and caveat.code in doubts.CODES for caveat in result.warnings
-    )
+def objections(result: ResultRecord) -> list[Caveat]:
+    """What made the change of prior unsound, whatever the verdict on the run behind it."""
+    return [each for each in result.warnings if each.blocks_trust and each.code in doubts.CODES]
 
 
 def why_not(result: ResultRecord) -> str | None:
@@ -103,7 +101,7 @@ def why_not(result: ResultRecord) -> str | None:
     if not len(result.original.posterior):
         return "the result holds no posterior draws"
     if not result.priors:
-        return "the model has no named priors (a unit-cube transform has no density)"
+        return "the model has no named priors (a unit-cube transform or one log density names none)"
     return None
 
 
@@ -173,6 +171,7 @@ def _judge_reach(
         max(effective_size(drawn.log_weights), FEWEST_EFFECTIVE_DRAWS),
         -np.inf,
     )
+    reasons = []
     for old, new in pairs:
         log_left_behind = max(
             log_left_behind, reach.log_left_behind_share(old, new, weights, n_draws)
@@ -180,6 +179,8 @@ def _judge_reach(
         past_edge |= reach.approaches_old_edge(old, new, weights)
         if reach.reaches_further(old, new):
             wider = True
+            if (sides := new_ground.sides_reached(old, new, weights)).any():
+                reasons.append(new_ground.doubt(origin, name, sides))
             log_unseen = np.logaddexp(
                 log_unseen, reach.log_unseen_share(old, new, drawn.weights, log_weights)
             )
@@ -187,13 +188,19 @@ def _judge_reach(
         old_entry.log_count_prior, entry.log_count_prior
     ):
         counts, wider = drawn.values[name].count, True
+        if new_ground.has_new_counts(old_entry, entry):
+            reasons.append(new_ground.doubt(origin, name))
         past_edge |= reach.approaches_count_limit(old_entry, entry, counts, weights)
         log_unseen = np.logaddexp(
             log_unseen, reach.log_unseen_counts(old_entry, entry, counts, drawn.log_weights)
         )
     unseen = float(np.logaddexp(0, log_unseen))
     caveats = []
-    if wider or log_left_behind > np.log(reach.MOST_UNSEEN_SHARE):
+    if leaves_draws := log_left_behind > np.log(reach.MOST_UNSEEN_SHARE):
+        reasons.append(new_ground.doubt(origin, name))
+    if reason := next(filter(None, reasons), None):
+        caveats.append(doubts.prior_past_search(name, reason))
+    elif wider or leaves_draws:
         caveats.append(doubts.assumes_no_new_mode(name))
     if log_left_behind > 0:
         detail = "they lie far out in its tail, and its bulk was never measured"

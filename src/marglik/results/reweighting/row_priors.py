@@ -66,8 +66,11 @@ class RowPrior:
     @cached_property
     def latent(self) -> Floats:
         """The latents of `values`; NaN outside the support."""
+        return self.latent_of(self.values)
+
+    def latent_of(self, values: Any) -> Floats:
         rng = np.random.default_rng(0)
-        return self._each(lambda prior, x: prior.to_latent(x, rng), self.values)
+        return self._each(lambda prior, x: prior.to_latent(x, rng), values)
 
     @cached_property
     def column_log_densities(self) -> Floats:
@@ -77,9 +80,12 @@ class RowPrior:
     @property
     def density_drops(self) -> Floats:
         """How far each of those parts lies below its value at the prior's centre."""
+        return self.density_drops_at(self.values)
+
+    def density_drops_at(self, values: Any) -> Floats:
         with np.errstate(all="ignore"):
             centre = self.from_latent(np.zeros((len(self.values), self.typical.n_latent)))
-            return self._column_log_densities(centre) - self.column_log_densities
+            return self._column_log_densities(centre) - self._column_log_densities(values)
 
     def _column_log_densities(self, values: Any) -> Floats:
         def parts(prior: Prior, x: np.ndarray) -> Floats:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,8 @@ import numpy as np
 
 from marglik.arrays import Floats
 from marglik.errors import InputError
-from marglik.results.reweighting.reweight import is_supported, why_not, with_prior
+from marglik.results.reweighting import doubts
+from marglik.results.reweighting.reweight import objections, why_not, with_prior
 from marglik.results.reweighting.sweep import Sweep, TurningPoint
 from marglik.results.reweighting.widths import Width, widths_of
 from marglik.results.standings import Standings
@@ -28,6 +29,10 @@ TURNING_PRECISION = 1e-4
 SLOPE_STEP = 0.2
 # Stricter than for one comparison, since a sweep looks at a dozen widths.
 ERRORS_THAT_SEPARATE = 3.0
+WIDENING = (
+    "A prior is widened past the ground that was searched only where the likelihood showed one "
+    "peak and fell toward that ground."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,7 +64,7 @@ class Sensitivity(Sequence[Sweep]):
         yield from (f"{sweep.title}. {sweep.explain()}" for sweep in self.sweeps)
         yield from self.skipped
         if self.sweeps:
-            yield "Every widening assumes that the likelihood has no mode that the run never saw."
+            yield WIDENING
 
 
 def sensitivity(
@@ -107,7 +112,8 @@ class _Sweeper:
     """Changes one prior in some of the models. Widths are held as log10 of the factor."""
 
     def __init__(self, comparison: Standings, widths: Mapping[str, Width]) -> None:
-        self.comparison, self.widths = comparison, widths
+        self.comparison, self.widths = comparison, _with_one_bulk(widths)
+        self.reasons: dict[float, str] = {}
         self.names = comparison.ranking
         with np.errstate(divide="ignore"):
             self.log_prior = np.log([comparison.model_prior[name] for name in self.names])
@@ -120,7 +126,7 @@ class _Sweeper:
         factors, factor_errors = np.array([self._against_rival(x) for x in grid]).T
         sides = grid[grid < 0][::-1], grid[grid > 0]
         turns = [turn for side in sides if (turn := self._turning_point(side))]
-        first = next(iter(self.widths.values()))
+        first, has_winner = next(iter(self.widths.values())), self.comparison.winner is not None
         return Sweep(
             parameter=first.label,
             prior=first.prior,
@@ -134,7 +140,10 @@ class _Sweeper:
             ahead=np.array([self._standing(decades) > 0 for decades in grid]),
             supported=supported,
             trusted=supported & self.comparison.trusted,
-            turning_points=tuple(turns),
+            turning_points=tuple(turns) if has_winner else (),
+            has_winner=has_winner,
+            why_no_narrower=self._first_reason(sides[0]),
+            why_no_wider=self._first_reason(sides[1]),
         )
 
     def _at(self, decades: float) -> tuple[Floats, Floats, bool]:
@@ -144,10 +153,16 @@ class _Sweeper:
             changed = width.change(10.0**decades)
             if changed is None:
                 unknown = np.full(len(self.names), np.nan)
+                self.reasons[decades] = "the family has no such width"
                 return unknown, unknown, False
             results[name] = with_prior(results[name], changed)
         pairs = np.array([(results[name].log_z, results[name].log_z_error) for name in self.names])
-        return pairs[:, 0], pairs[:, 1], all(is_supported(results[name]) for name in self.widths)
+        if against := [each for name in self.widths for each in objections(results[name])]:
+            self.reasons[decades] = doubts.in_brief(against)
+        return pairs[:, 0], pairs[:, 1], not against
+
+    def _first_reason(self, side: Floats) -> str | None:
+        return next((self.reasons[decades] for decades in side if decades in self.reasons), None)
 
     def _walk(self, sign: int) -> list[float]:
         """Outwards until the draws give out. The far steps are kept only if the winner changes."""
@@ -203,10 +218,24 @@ class _Sweeper:
                 slope = abs((self._lead(root + step) - self._lead(root)) / step)
                 log_bayes_factor, error = self._against_rival(root)
                 factor, winner = 10.0**root, self.names[self._rival(root)]
-                prior = next(iter(self.widths.values())).prior.widened(factor)
+                at = next(iter(self.widths.values())).at
                 factor_error = float(factor * np.log(10) * error / slope) if slope else np.inf
-                return TurningPoint(factor, factor_error, prior, winner, log_bayes_factor)
+                words = repr(at(float(f"{factor:.3g}")))
+                return TurningPoint(
+                    factor, factor_error, at(factor), winner, log_bayes_factor, words
+                )
         return None
+
+
+def _with_one_bulk(widths: Mapping[str, Width]) -> dict[str, Width]:
+    """Models that share a prior must go on sharing it, so it closes in on all their posteriors."""
+    bulks = [width.bulk for width in widths.values() if width.bulk is not None]
+    if not bulks:
+        return dict(widths)
+    if len({bulk.shape for bulk in bulks}) > 1:
+        bulks = [np.array([bulk[0].min(), bulk[1].max()]) for bulk in bulks]
+    bulk = np.array([np.min(bulks, axis=0)[0], np.max(bulks, axis=0)[1]])
+    return {name: replace(width, bulk=bulk) for name, width in widths.items()}
 
 
 def _checked(factors: Sequence[float]) -> Floats:

@@ -20,6 +20,7 @@ class TurningPoint:
     prior: Any
     winner: str
     log_bayes_factor: float  # Zero, unless there is a model prior.
+    description: str = ""  # The prior, at the factor as it is printed.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +30,7 @@ class Sweep:
     `log_bayes_factor` is that of `best`, the winner under the stated priors, against its strongest
     rival at each width, and `ahead` marks where it leads by more than the error. `supported` marks
     the widths that the stored draws can speak for; `trusted` also needs the runs to be trusted.
+    `why_no_narrower` and `why_no_wider` say why they end, where they do.
     """
 
     parameter: str
@@ -44,6 +46,9 @@ class Sweep:
     supported: Bools
     trusted: Bools
     turning_points: tuple[TurningPoint, ...]
+    why_no_narrower: str | None = None
+    why_no_wider: str | None = None
+    has_winner: bool = True  # False if the errors leave even the stated ranking open.
 
     @property
     def has_rival(self) -> bool:
@@ -59,12 +64,15 @@ class Sweep:
         """Where the winner changes, or the range of widths over which it does not."""
         covered = self.factors[self.supported]
         if not (covered != 1).any():
-            return "The draws cannot support another width: that needs a new run."
+            why = self.why_no_wider or self.why_no_narrower
+            return f"Another width needs a new run{f': {why}' if why else ''}."
         span = f"{multiple(covered.min())} to {multiple(covered.max())} times the width"
-        if self.turning_points:
+        if self.has_rival and not self.has_winner:
+            sentences = ["The errors are too large to say which model leads."]
+        elif self.turning_points:
             sentences = [
                 f"{quoted(turn.winner)} takes the lead at {multiple(turn.factor)} times the width, "
-                f"{self.prior.widened(float(f'{turn.factor:.3g}'))!r}."
+                f"{turn.description}."
                 for turn in self.turning_points
             ]
         elif self.has_rival:
@@ -75,14 +83,13 @@ class Sweep:
             sentences = [
                 f"From {span}, log Z lies between {nats(log_z.min())} and {nats(log_z.max())}."
             ]
-        declined, least, most = self.factors[~self.supported], covered.min(), covered.max()
-        ends = []
-        if (declined < least).any():
-            ends.append("any narrower" if least == 1 else f"below {multiple(least)} times")
-        if (declined > most).any():
-            ends.append("any wider" if most == 1 else f"above {multiple(most)} times")
-        if ends:
-            sentences.append(f"Going {' or '.join(ends)} needs a new run.")
+        least, most = covered.min(), covered.max()
+        if self.why_no_narrower:
+            end = "any narrower" if least == 1 else f"below {multiple(least)} times"
+            sentences.append(f"Going {end} needs a new run: {self.why_no_narrower}.")
+        if self.why_no_wider:
+            end = "any wider" if most == 1 else f"above {multiple(most)} times"
+            sentences.append(f"Going {end} needs a new run: {self.why_no_wider}.")
         if not self.trusted.any():
             sentences.append("This rests on a run that is not trusted.")
         return " ".join(sentences)

@@ -1,0 +1,163 @@
+"""The shape of the likelihood far from the posterior, where the stored draws say nothing.
+
+It is traced along each latent, through the best draw and across the whole prior. That shows whether
+the likelihood has one peak and falls toward the prior's ends, which a wider prior relies on.
+"""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from marglik.arrays import Bools, Floats
+from marglik.errors import MarglikError
+from marglik.model import Model
+from marglik.priors.families.discrete import Categorical
+from marglik.priors.rows import take_rows
+from marglik.priors.spaces.joint import JointPrior
+from marglik.results.posterior import Posterior
+
+# A search by draws from the prior ends about where 1e-4 of the prior is left.
+SEARCHED_LATENT = 3.72
+TAIL = np.array([2.4, 2.8, 3.2, SEARCHED_LATENT])
+# Unevenly spaced, so that a periodic likelihood cannot keep step with them.
+LATENTS = np.concatenate([-TAIL[::-1], ndtri(np.linspace(0.02, 0.98, 28) ** 1.1), TAIL])
+BEYOND_THE_BEST = np.array([-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5])
+OUTER_STEPS = 3
+LEAST_SHARE_OF_PACE = 0.5
+# The log of an sd, a variance or a rate levels off at one of these rates as that quantity vanishes.
+# All the ground beyond is then one point, at which the model has lost a part, and hides no peak.
+RATES_OF_A_LOG, RATE_PRECISION = (0.5, 1.0, 2.0), 0.1
+MOST_ELEMENTS = 12  # of one array; they speak for the rest
+# The trace has no workers, and must not hold up the saving of a costly run.
+MOST_POINTS, LONGEST_SECONDS = 20_000, 20.0
+# A dip between two peaks is deeper than the noise of single precision; a fall, than that of double.
+LEAST_DIP, DIP_ROUNDING, FALL_ROUNDING = 0.01, 1e-6, 1e-13
+
+# Where an end lies this many times deeper than any dip, the dips are bumps on one peak's flank, as
+# when a loading changes sign. Peaks that recur, as a period's do, stand on a level floor.
+FLANK_DEPTH = 2.0
+# A ripple that regains less than this share of its depth tells only against its own side.
+LEAST_RISE = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Landscape:
+    """`falls` gives each entry (2, latents): whether log L falls toward the lower and upper end."""
+
+    has_one_peak: bool
+    falls: Mapping[str, Bools]
+
+
+def traced(model: Model, posterior: Posterior, batch_size: int | None) -> Landscape | None:
+    """None where the latents are not fixed, or the likelihood is too costly or fails."""
+    space = model.space
+    if not isinstance(space, JointPrior) or not len(posterior) or not space.ndim:
+        return None
+    chosen = {
+        name: np.unique(np.linspace(part.start, part.stop - 1, MOST_ELEMENTS).astype(int))
+        for name, part in space.columns.items()
+        if not isinstance(space.entries[name], Categorical)
+    }
+    n_points = sum(map(len, chosen.values())) * (len(LATENTS) + len(BEYOND_THE_BEST))
+    if n_points > MOST_POINTS:
+        return None
+    row = int(posterior.log_likelihoods.argmax())
+    best = space.to_latent(take_rows(posterior.values, [row]), np.random.default_rng(0))
+    deadline = time.monotonic() + LONGEST_SECONDS
+    has_one_peak, falls = True, {}
+    try:
+        if not _is_unchanged(model, best, posterior.log_likelihoods[row], batch_size):
+            return None
+        if not _is_quick(model, best, n_points, batch_size, deadline):
+            return None
+        for name, columns in chosen.items():
+            lines = []
+            for column in columns:
+                if time.monotonic() > deadline:
+                    return None
+                lines.append(_line(model, best, name, column, batch_size))
+            has_one_peak &= all(_has_one_peak(log_l) for _, log_l in lines)
+            ends = np.array([[_falls(*line[:, ::-1]), _falls(*line)] for line in lines]).T
+            part = space.columns[name]
+            falls[name] = np.repeat(ends.all(axis=1, keepdims=True), part.stop - part.start, axis=1)
+            falls[name][:, columns - part.start] = ends
+    except MarglikError:
+        return None
+    return Landscape(has_one_peak, falls)
+
+
+def _is_unchanged(model: Model, best: Floats, log_l: float, batch_size: int | None) -> bool:
+    """A function may refer to a variable that has been given other data since the run."""
+    if not np.isfinite(best).all():
+        return False
+    again = model.evaluate(best, batch_size=batch_size)[0]
+    return bool(abs(again - log_l) <= LEAST_DIP + DIP_ROUNDING * abs(log_l))
+
+
+def _is_quick(
+    model: Model, best: Floats, n_points: int, batch_size: int | None, deadline: float
+) -> bool:
+    """Judged by a second call, since the first may have had to compile."""
+    if (started := time.monotonic()) > deadline:
+        return False
+    model.evaluate(best, batch_size=batch_size)
+    n_calls = n_points / len(LATENTS) if model.vectorized else n_points
+    return started + n_calls * (time.monotonic() - started) < deadline
+
+
+def _line(model: Model, best: Floats, name: str, column: int, batch_size: int | None) -> Floats:
+    """(2, points): a place along one latent, and log L there. Discrete values come once each."""
+    space: Any = model.space
+    around = best[0, column] + BEYOND_THE_BEST
+    is_far = np.abs(best[0, column]) > TAIL[0]
+    latents = np.unique(np.append(LATENTS, around if is_far else best[0, column]))
+    points = np.repeat(best, len(latents), axis=0)
+    points[:, column] = latents
+    own = space.values(points)[name].reshape(len(points), -1)
+    moves = np.append(True, (own[1:] != own[:-1]).any(axis=1))
+    places = own[moves, min(column - space.columns[name].start, own.shape[1] - 1)].astype(float)
+    if not (np.diff(places) > 0).all():  # As on a sphere.
+        places = latents[moves]
+    elif getattr(space.entries[name], "natural", None) == "log":
+        places = np.log(places)
+    return np.array([places, model.evaluate(points[moves], batch_size=batch_size)])
+
+
+@np.errstate(invalid="ignore")
+def _deepest_dip(log_l: Floats, least_share: float = 0.0) -> float:
+    """How far below the top lies the lowest point from which log L rises by that share again."""
+    rim = np.minimum(np.maximum.accumulate(log_l), np.maximum.accumulate(log_l[::-1])[::-1])
+    depths, rises = log_l.max() - log_l, rim - log_l
+    is_dip = (rises > LEAST_DIP + DIP_ROUNDING * np.abs(rim)) & ~(rises < least_share * depths)
+    return float(depths[is_dip].max(initial=0))
+
+
+def _has_one_peak(log_l: Floats) -> bool:
+    return bool(log_l.max() - log_l[[0, -1]].min() >= FLANK_DEPTH * _deepest_dip(log_l, LEAST_RISE))
+
+
+@np.errstate(all="ignore")
+def _falls(places: Floats, log_l: Floats) -> bool:
+    """Whether log L is still going down at the end of a line, and has not levelled off."""
+    top = int(log_l.argmax())
+    distances, log_l = np.abs(places[top:] - places[top]), log_l[top:]
+    if len(log_l) < 2 or np.isneginf(log_l[-1]):  # Forbidden ground is as low as can be.
+        return len(log_l) > 1
+    if log_l[0] - log_l[-1] < FLANK_DEPTH * _deepest_dip(log_l):
+        return False
+    drops, middles = -np.diff(log_l), (distances[1:] + distances[:-1]) / 2
+    if not (drops > FALL_ROUNDING * np.abs(log_l[1:]))[-OUTER_STEPS:].all():
+        return False
+    slopes = drops / np.diff(distances)
+    # Nats lost as the distance grows by e. It never shrinks for a normal, nor for a Cauchy.
+    paces = slopes * middles
+    if paces[-1] >= LEAST_SHARE_OF_PACE * paces.max():
+        return True
+    rates = -np.diff(np.log(slopes[-OUTER_STEPS:])) / np.diff(middles[-OUTER_STEPS:])
+    return len(rates) > 1 and any(
+        np.allclose(rates, each, rtol=RATE_PRECISION) for each in RATES_OF_A_LOG
+    )
