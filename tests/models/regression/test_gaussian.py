@@ -156,7 +156,7 @@ def test_an_exact_fit_is_pointed_out():
 )
 def test_a_bad_prior_is_refused(options, message):
     with pytest.raises(ml.PriorError, match=message):
-        regression(sample().round().abs(), "y ~ x", **options)
+        regression(sample().round().eval("y = abs(y)"), "y ~ x", **options)
 
 
 @pytest.mark.parametrize(
