@@ -64,6 +64,9 @@ class Model:
         labels: name -> one sequence of labels for each axis of that parameter or derived quantity.
     """
 
+    # A subclass that finds `exact_log_z` by quadrature states its standard error here.
+    exact_log_z_error = 0.0
+
     def __init__(
         self,
         prior: Mapping[str, Any] | VectorSpace,

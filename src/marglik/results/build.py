@@ -99,7 +99,7 @@ def exact_result(model: Model, rng: np.random.Generator) -> Result:
         values = model.exact_draws(EXACT_DRAWS, rng)
         values = {name: values[name] for name in model.space.names} | values
         posterior = _posterior(model, values, np.zeros(EXACT_DRAWS), model.evaluate_values(values))
-    return _result(model, posterior, log_z=float(model.exact_log_z), log_z_error=0.0)
+    return _result(model, posterior, log_z=model.exact_log_z, log_z_error=model.exact_log_z_error)
 
 
 def _posterior(
