@@ -70,6 +70,7 @@ ROW = np.arange(1, 91)
         ({"id": ROW, "day": DAYS, "y": LEVELS}, {}, "day", LEVELS),
         ({"year": RISING / 365, "day": RISING}, {}, "year", None),
         ({"day": DAYS, "size": LEVELS}, {"kind": "events"}, "day", None),
+        ({"day": DAYS, "wet": np.where(LEVELS > 15, "Yes", "no")}, {}, "day", LEVELS > 15),
         ({"a": -LEVELS, "b": LEVELS}, {"value": "B"}, "row", LEVELS),
     ],
 )

@@ -58,13 +58,13 @@ def require_counts(values: Floats) -> None:
         )
 
 
-def typical_noise(values: Floats, order: int) -> float:
+def typical_noise(values: Floats, order: int, least_share: float = LEAST_NOISE) -> float:
     """The noise's sd, from differences of this order, which steps and peaks hardly disturb."""
     gain = np.linalg.norm(np.diff(np.eye(2 * order + 1)[order], order))
     differences = np.diff(values, order) / gain
     # Coarse rounding can make most differences equal.
     spread = stats.median_abs_deviation(differences, scale="normal") or differences.std()
-    return max(float(spread), LEAST_NOISE * float(np.ptp(values)))
+    return max(float(spread), least_share * float(np.ptp(values)))
 
 
 def reached_posterior(result: "Result") -> bool:
@@ -75,7 +75,7 @@ def reached_posterior(result: "Result") -> bool:
 def correlated_noise(residuals: Floats, noise: float, things: str, remedy: str) -> list[Caveat]:
     """A caveat if neighbouring residuals agree in sign more than independent `noise` would."""
     power = residuals @ residuals
-    if power < len(residuals) * (NEGLIGIBLE_RESIDUAL * noise) ** 2:
+    if power <= len(residuals) * (NEGLIGIBLE_RESIDUAL * noise) ** 2:
         return []
     totals = np.append(0.0, residuals.cumsum())
     following = np.arange(1, len(residuals) + 1)

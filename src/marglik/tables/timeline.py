@@ -19,6 +19,8 @@ MOVING_SHARE = 0.5
 ENOUGH_TICKS = 20
 _MONTHS = {f"{date(2000, n, 1):%b}": str(n) for n in range(1, 13)}
 
+_ANSWERS = {"yes": 1, "no": 0, "y": 1, "n": 0, "true": 1, "false": 0}
+
 
 @dataclass(frozen=True)
 class Timeline:
@@ -49,6 +51,7 @@ def read_timeline(
     dates: str | None,
 ) -> Timeline:
     """The arguments are the command's flags. A column is chosen only where the choice is clear."""
+    frame = _answers_as_numbers(frame)
     spare = candidates(frame, time, value, errors)
     frame, time, joined = _join_calendar(frame, time)
     spare = [name for name in spare if name not in joined]
@@ -85,6 +88,16 @@ def read_timeline(
         used += f" Not used: {listed(unused)}; see --time, --value and --kind."
     values, sd = columns[1] if value else None, columns[-1] if errors else None
     return Timeline(clock, columns[0], values, sd, [*notes, used])
+
+
+def _answers_as_numbers(frame: pd.DataFrame) -> pd.DataFrame:
+    frame = frame.copy(deep=False)
+    for at, (_, column) in enumerate(frame.items()):
+        if column.dtype.kind in "OU" and column.nunique() <= 2 * len(_ANSWERS):
+            text = as_text(column).str.lower()
+            if text.dropna().isin(_ANSWERS).all():
+                frame.isetitem(at, text.map(_ANSWERS).astype(float))
+    return frame
 
 
 def _join_calendar(

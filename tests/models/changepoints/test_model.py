@@ -6,7 +6,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import marglik as ml
-from marglik.models._changepoints import model as change_points
+from marglik.models._changepoints.kinds import default_kind
 from marglik.models.series import typical_noise
 
 pytestmark = pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
@@ -15,6 +15,7 @@ COUNT = {0: 0.4, 1: 0.3, 2: 0.2, 3: 0.1}
 TIMES = np.array([0, 1, 1, 2.5, 3, 7, 8, 9, 9.5])
 COUNTS = np.array([1, 0, 2, 1, 6, 9, 5, 2, 3])
 LEVELS = np.array([0.1, -0.4, 0.3, 0.2, 2.2, 1.6, 2.5, 0.9, 1.2])
+ANSWERS = np.array([0, 0, 1, 0, 0, 1, 1, 1, 0])
 ERRORS = np.linspace(0.3, 0.7, 9)
 
 
@@ -36,7 +37,13 @@ def unknown_noise_segment(rows):
     return stats.multivariate_t(np.ones(rows.sum()), shape, df=2).logpdf(LEVELS[rows])
 
 
+def yes_no_segment(rows):
+    yes, size = ANSWERS[rows].sum(), rows.sum()
+    return stats.betabinom(size, 1, 1).logpmf(yes) - np.log(special.comb(size, yes))
+
+
 SERIES = {
+    "yes or no": (yes_no_segment, {"values": ANSWERS, "kind": "categories"}),
     "counts": (
         poisson_segment,
         {"values": COUNTS, "kind": "counts", "level_prior": ml.Gamma(2, rate=0.5)},
@@ -82,17 +89,13 @@ def test_a_series_is_summed_exactly(case):
     assert shares(result, COUNT) == pytest.approx(special.softmax(by_count), abs=0.001)
 
 
-@pytest.mark.parametrize("case", ["counts", "unknown noise"])
-def test_a_series_too_long_to_sum_is_sampled_to_the_same_answer(case, monkeypatch):
-    options = SERIES[case][1]
-    exact = ml.evidence(ml.models.changepoints(TIMES, count=COUNT, **options), rng=0)
-    monkeypatch.setattr(change_points, "MOST_EXACT_TERMS", 0)
-    sampled = ml.evidence(ml.models.changepoints(TIMES, count=COUNT, **options), tol=0.03, rng=0)
-    assert sampled.trusted
-    assert 0 < sampled.log_z_error <= 0.03
-    assert sampled.log_z == pytest.approx(exact.log_z, abs=4 * sampled.log_z_error)
-    assert shares(sampled, COUNT) == pytest.approx(shares(exact, COUNT), abs=0.04)
-    assert sampled.mock == pytest.approx(exact.mock, abs=0.15 * exact.mock_sd.max())
+@pytest.mark.parametrize("case", [*SERIES, "events"])
+def test_the_likelihood_averages_to_the_evidence_over_the_prior(case):
+    options = SERIES[case][1] if case in SERIES else {}
+    model = ml.models.changepoints(TIMES, count=COUNT, **options)
+    points = model.space.sample(100_000, np.random.default_rng(0))
+    ratios = np.exp(model.evaluate(points) - model.exact_log_z)
+    assert ratios.mean() == pytest.approx(1, abs=4 * stats.sem(ratios))
 
 
 def test_event_times_against_quadrature():
@@ -108,11 +111,10 @@ def test_event_times_against_quadrature():
     model = ml.models.changepoints(
         events[::-1], window=(0, length), count=range(2), level_prior=ml.Exponential(mean=1)
     )
-    result = ml.evidence(model, tol=0.02, rng=0)
-    assert result.log_z == pytest.approx(exact, abs=4 * result.log_z_error + 1e-4)
+    assert 0 < model.exact_log_z_error < 0.002
+    assert model.exact_log_z == pytest.approx(exact, abs=4 * model.exact_log_z_error + 1e-4)
 
 
-@pytest.mark.slow
 def test_coal_mining_with_greens_prior(data_file):
     model = ml.models.changepoints(
         pd.read_csv(data_file("coal_dates.csv"))["day"],
@@ -120,17 +122,17 @@ def test_coal_mining_with_greens_prior(data_file):
         count=stats.poisson(3),
         level_prior=ml.Gamma(1, rate=200),
     )
-    result = ml.evidence(model, tol=0.01, rng=0)
+    result = ml.evidence(model, rng=0)
     assert result.trusted
-    assert result.log_z == pytest.approx(-1187.744, abs=4 * result.log_z_error)
+    assert result.log_z == pytest.approx(-1187.744, abs=4 * result.log_z_error + 5e-4)
     found = shares(result, range(1, 7))
     published = [0.058, 0.250, 0.296, 0.234, 0.118, 0.044]
-    assert found / found.sum() == pytest.approx(published, abs=0.015)
+    assert found / found.sum() == pytest.approx(published, abs=0.002)
 
 
 def test_many_events_a_day_are_not_taken_for_bursts():
     days = np.random.default_rng(0).integers(0, 40, 1500).astype("datetime64[D]")
-    result = ml.evidence(ml.models.changepoints(days), tol=0.1, rng=0)
+    result = ml.evidence(ml.models.changepoints(days), rng=0)
     assert result.count_probabilities("changes")[0] > 0.5
 
 
@@ -164,10 +166,11 @@ def test_a_limit_on_the_count_that_binds_hard_is_still_exact():
         (np.random.default_rng(0).normal(900, 150, 100).round(), "levels"),
         (np.random.default_rng(0).normal(900, 3, 100).round(), "levels"),
         (steps(0), "levels"),
+        (np.random.default_rng(0).normal(20, np.repeat([0.3, 5], [75, 225])).round(), "levels"),
     ],
 )
 def test_whole_numbers_are_counts_only_if_they_scatter_as_counts(values, kind):
-    assert change_points.default_kind(values, None) == kind
+    assert default_kind(values, None) == kind
 
 
 def test_independent_noise_raises_no_warning():
@@ -178,7 +181,7 @@ def test_independent_noise_raises_no_warning():
 def test_a_wandering_level_is_not_reported_as_steps():
     walk = np.random.default_rng(0).normal(size=400).cumsum()
     result = ml.evidence(ml.models.changepoints(values=walk), rng=0)
-    assert "correlated_noise" in codes(result)
+    assert {"correlated_noise", "gradual_change"} & set(codes(result))
     assert not result.trusted
 
 
@@ -203,6 +206,8 @@ def test_overdispersed_counts_are_not_trusted():
         ({"values": [4, 4, 4]}, "Every value is 4"),
         ({"values": [1, 2, 3], "noise": 0}, "above 0"),
         ({"values": [1, 2, 3], "window": (0, 4)}, "applies to events"),
+        ({"values": [0, 1, 0], "kind": "categories", "level_prior": ml.Normal(0, 1)}, "applies"),
+        ({"values": np.arange(300) // 3, "kind": "categories"}, "100 categories"),
         ({"values": [1, 2, 3], "kind": "steps"}, "one of"),
     ],
 )

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,12 +17,14 @@ if TYPE_CHECKING:
     from marglik.text.blocks import Block
 
 LEVEL_DIGITS = 6
+MOST_OUTLIERS_SHOWN = 12
 
 
 class Kind(StrEnum):
     EVENTS = "events"
     COUNTS = "counts"
     LEVELS = "levels"
+    CATEGORIES = "categories"
 
 
 @comparing(tol=0.03)
@@ -33,7 +34,7 @@ def changepoints(
         str | None, counting.column("Dates or numbers. Default: the first such column.")
     ] = None,
     value: Annotated[
-        str | None, counting.column("Counts or levels. Without any, each row is an event.")
+        str | None, counting.column("Counts, levels or yes/no. Without any, each row is an event.")
     ] = None,
     kind: Annotated[
         Kind | None, typer.Option(case_sensitive=False, help="Default: judged from the table.")
@@ -42,6 +43,9 @@ def changepoints(
     noise: Annotated[
         float | None, typer.Option(metavar="SD", help="The levels' known standard deviation.")
     ] = None,
+    outliers: Annotated[
+        bool, typer.Option(help="Allow for outliers. Without them, a spike is two changes.")
+    ] = True,
     window: Annotated[
         tuple[str, str] | None,
         typer.Option(metavar="FROM TO", help="When the watch for events began and ended."),
@@ -53,7 +57,7 @@ def changepoints(
     count: Annotated[
         str | None, typer.Option(metavar="PRIOR", help="On the count: 2, 0-10 or Poisson(3).")
     ] = None,
-    max_count: Annotated[int, typer.Option(min=1, help="The most changes allowed.")] = 30,
+    max_count: Annotated[int, typer.Option(min=1, help="The most changes allowed.")] = 1000,
     dates: Dates = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
@@ -79,6 +83,7 @@ def changepoints(
         kind=kind.value if kind else None,
         window=line.window(window, dates) if window else None,
         noise=line.errors if errors else noise,
+        outliers=outliers,
         level_prior=parse_prior(level_prior, "--level-prior"),
         count=counting.count_prior(count),
         max_count=max_count,
@@ -88,49 +93,35 @@ def changepoints(
         origin = line.clock.origin.date()
         model.notes += (f"Times given as numbers are days since {origin}{rates}.",)
     comparison = run.compare({"changepoints": model})
-    components = counting.components_of(comparison["changepoints"], "changes")
-    found = [_change(each, line) for each in components]
-    likely = sorted(
-        each.median["time"] for each in components if each.probability >= counting.LIKELY
+    summary = model.summarise(comparison["changepoints"])
+    found = [
+        {
+            "probability": each.probability,
+            **{key: _stated(getattr(each, key), line) for key in ("time", "earliest", "latest")},
+        }
+        for each in summary.changes
+    ]
+    segments = [
+        {
+            "from": _stated(each.start, line),
+            "to": _stated(each.stop, line),
+            "rows": each.rows,
+            "rate" if line.values is None else "mean": each.level,
+        }
+        for each in summary.segments
+    ]
+    strays = [_stated(time, line) for time in summary.outliers]
+    blocks = _blocks(found, segments, strays, line)
+    counting.finish(
+        run, comparison, "changes", found, blocks, line.notes, segments=segments, outliers=strays
     )
-    segments = _segments(likely, line, *model.prior["changes"].attributes["time"].parameters)
-    blocks = _blocks(found, segments, line)
-    counting.finish(run, comparison, "changes", found, blocks, line.notes, segments=segments)
 
 
 def _stated(time: float, line: Timeline) -> str | float:
     return float(time) if line.clock.origin is None else line.clock.label(time)
 
 
-def _change(component: Any, line: Timeline) -> dict[str, Any]:
-    """In a series, a change is dated by the first observation after it."""
-    times = [getattr(component, name)["time"] for name in ("median", "low", "high")]
-    if line.values is not None:
-        times = list(line.times[line.times.searchsorted(times)])
-    stated = (_stated(time, line) for time in times)
-    fields = dict(zip(("time", "earliest", "latest"), stated, strict=True))
-    return {"probability": component.probability, **fields}
-
-
-def _segments(changes: list[float], line: Timeline, start: float, stop: float) -> list[dict]:
-    """The plain average, or the number of events per unit of time, between the changes."""
-    edges = [float(start), *changes, float(stop)]
-    firsts = [0, *line.times.searchsorted(changes).tolist(), len(line.times)]
-    segments = []
-    for (begin, end), (first, last) in zip(pairwise(edges), pairwise(firsts), strict=True):
-        if line.values is None:
-            level = {"rate": (last - first) / (end - begin)}
-        elif first < last:
-            begin, end = line.times[[first, last - 1]]
-            level = {"mean": line.values[first:last].mean()}
-        else:
-            continue
-        ends = {"from": _stated(begin, line), "to": _stated(end, line)}
-        segments.append({**ends, "rows": last - first, **level})
-    return segments
-
-
-def _blocks(found: list[dict], segments: list[dict], line: Timeline) -> list[Block]:
+def _blocks(found: list[dict], segments: list[dict], outliers: list, line: Timeline) -> list[Block]:
     import numpy as np
 
     from marglik.text.blocks import Table
@@ -163,4 +154,10 @@ def _blocks(found: list[dict], segments: list[dict], line: Timeline) -> list[Blo
         for s in segments
     ]
     header = ("from", "to", "events" if line.values is None else "values", level)
-    return [*blocks, Table(header, rows, left=())]
+    blocks.append(Table(header, rows, left=()))
+    if outliers:
+        shown = ", ".join(map(text, outliers[:MOST_OUTLIERS_SHOWN]))
+        more = len(outliers) - MOST_OUTLIERS_SHOWN
+        rest = f" and {more:,} more" if more > 0 else ""
+        blocks.append(f"Outliers, which the means leave out, are at {shown}{rest}.")
+    return blocks

@@ -1,84 +1,61 @@
-"""The evidence of a stretch of data that has one level, with that level integrated out."""
+"""Data as the recursions see them: running totals, from which any segment's evidence follows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
 
-from marglik.arrays import Floats, Ints
+from marglik.arrays import Floats
+from marglik.models._changepoints.evidence import Family, log_evidences
 
-# A segment's variance is the typical one times an InverseGamma of this shape and scale.
-VARIANCE_SHAPE = 1.0
-
-
-def _totals(terms: Floats, bounds: Ints) -> Floats:
-    return np.append(0.0, np.cumsum(terms))[bounds]
+NUMBERS_PER_CHUNK = 1_000_000
 
 
 @dataclass(frozen=True)
-class GammaRate:
-    """A Poisson rate with a Gamma prior."""
+class Segments:
+    """Places run from 0 to `end`, and `totals(places)` has a row of sums for each.
 
-    shape: float
-    rate: float
-
-    def log_evidence(self, events: Any, exposure: Any) -> Floats:
-        constant = self.shape * np.log(self.rate) - gammaln(self.shape)
-        shape = self.shape + events
-        return constant + gammaln(shape) - shape * np.log(self.rate + exposure)
-
-    def mean(self, events: Any, exposure: Any) -> Floats:
-        return (self.shape + events) / (self.rate + exposure)
-
-
-class CountSegments:
-    """Poisson counts. A segment runs from `bounds[start]` up to `bounds[stop]` in the values.
-
-    `log_constant` is the part of the log likelihood that no choice of segments alters.
+    In a series a place is whole: the number of different times before a cut. Among events it is
+    continuous, and event i is at place i. `log_constant` is the part of the log likelihood that
+    no choice of segments alters.
     """
 
-    def __init__(self, values: Floats, bounds: Ints, prior: GammaRate) -> None:
-        self.bounds, self.prior = bounds, prior
-        self.log_constant = -float(gammaln(values + 1).sum())
-        self._events = _totals(values, bounds)
+    family: Family
+    totals: Callable[[Any], Floats]
+    end: int
+    continuous: bool = False
+    log_constant: float = 0.0
 
-    def log_evidence(self, start: Any, stop: Any) -> Floats:
-        return self.prior.log_evidence(*self._sums(start, stop))
+    @property
+    def chunk(self) -> int:
+        """How many rows of sums to hold at once."""
+        return NUMBERS_PER_CHUNK // self.family.width
 
-    def level(self, start: Any, stop: Any) -> Floats:
-        return self.prior.mean(*self._sums(start, stop))
+    def sums(self, starts: Floats, stops: Floats) -> Floats:
+        return self.totals(stops) - self.totals(starts)
 
-    def _sums(self, start: Any, stop: Any) -> tuple[Any, Any]:
-        return self._events[stop] - self._events[start], self.bounds[stop] - self.bounds[start]
+    def log_weights(self, starts: Floats, stops: Floats) -> Floats:
+        """The log of each segment's evidence times its length."""
+        weights = np.empty(len(starts))
+        for first in range(0, len(starts), self.chunk):
+            part = slice(first, first + self.chunk)
+            sums = self.sums(starts[part], stops[part])
+            with np.errstate(divide="ignore"):
+                weights[part] = log_evidences(self.family, sums) + np.log(sums[:, 0])
+        return weights
 
+    def log_products(self, cuts: Floats, counts: Any) -> Floats:
+        """The log weight of each row of cuts, which is in order and padded with `end`."""
+        edges = np.pad(cuts, ((0, 0), (1, 1)), constant_values=(0, self.end))
+        used = np.arange(edges.shape[1] - 1) <= counts[:, None]
+        weights = self.log_weights(edges[:, :-1][used], edges[:, 1:][used])
+        return np.add.reduceat(weights, np.cumsum(counts + 1) - counts - 1)
 
-class LevelSegments:
-    """Gaussian noise about a level whose prior is Normal(mean, sd); otherwise as CountSegments.
-
-    Unless the noise is known, each segment scales both `noise` and `sd` by a factor of its own,
-    which is integrated out too (the normal-inverse-gamma model).
-    """
-
-    def __init__(
-        self, values: Floats, bounds: Ints, mean: float, sd: float, noise: Floats, known: bool
-    ) -> None:
-        self.bounds, self.mean, self.sd, self.known = bounds, mean, sd, known
-        self.log_constant = -float(np.log(np.sqrt(2 * np.pi) * noise).sum())
-        standard, weights = (values - mean) / sd, (sd / noise) ** 2
-        self._sums = [_totals(weights * standard**power, bounds) for power in range(3)]
-        self._shapes = VARIANCE_SHAPE + np.arange(len(values) + 1) / 2
-        self._log_gammas = gammaln(self._shapes) - gammaln(VARIANCE_SHAPE)
-
-    def log_evidence(self, start: Any, stop: Any) -> Floats:
-        weight, pull, square = (total[stop] - total[start] for total in self._sums)
-        misfit = np.maximum(square - pull**2 / (1 + weight), 0) / 2
-        if not self.known:
-            size = self.bounds[stop] - self.bounds[start]
-            misfit = self._shapes[size] * np.log(VARIANCE_SHAPE + misfit) - self._log_gammas[size]
-            misfit -= VARIANCE_SHAPE * np.log(VARIANCE_SHAPE)
-        return -misfit - np.log1p(weight) / 2
-
-    def level(self, start: Any, stop: Any) -> Floats:
-        weight, pull = (total[stop] - total[start] for total in self._sums[:2])
-        return self.mean + self.sd * pull / (1 + weight)
+    def outlier_shares(self, sums: Floats) -> Floats:
+        """For each row of sums, the probability that its suspects are outliers."""
+        suspects = 1 + self.family.width
+        if sums.shape[1] == suspects:
+            return np.ones(len(sums))
+        without = log_evidences(self.family, sums[:, :suspects].copy()) + sums[:, suspects + 1]
+        return np.exp(np.minimum(without - log_evidences(self.family, sums), 0))
