@@ -81,8 +81,13 @@ def check_model(
         return _rounding(check.log_l[possible], tol), check.n_calls
     if model.gradient is None:
         return (), check.n_calls
-    near = TOWARD_THE_CENTRE * points[:GRADIENT_POINTS, None]
-    return (), check.n_calls + sum(_GradientCheck(model, at, batch_size).run() for at in near)
+    return (), check.n_calls + check_gradient(model, points[:GRADIENT_POINTS], batch_size)
+
+
+def check_gradient(model: Model, points: Floats, batch_size: int | None = None) -> int:
+    """Raise ModelError if the gradient is wrong near these prior points. Return the calls made."""
+    near = TOWARD_THE_CENTRE * points[:, None]
+    return sum(_GradientCheck(model, at, batch_size).run() for at in near)
 
 
 class _LikelihoodCheck:

@@ -18,6 +18,8 @@ def assert_gradient():
         assert np.abs(differences).min() > 0
         found = pull_back(model.gradient_of(values))
         np.testing.assert_allclose(found, differences, rtol=1e-3, atol=1e-4)
+        values, pull_back = model.space.values_and_pull_back(latent[:1])
+        np.testing.assert_allclose(pull_back(model.gradient_of(values)), found[:1], rtol=1e-5)
 
     return check
 

@@ -191,8 +191,25 @@ def test_composite_discrete_priors_are_translated_exactly(assert_evidence):
         pm.HyperGeometric("urn", 20, 8, 5)
         pm.DiscreteWeibull("wait", 0.7, 1.2)
         pm.Truncated("cut", pm.Poisson.dist(3), lower=1, upper=5)
+        pm.Censored("capped", pm.Poisson.dist(3), lower=None, upper=4)
+        pm.HurdlePoisson("visits", 0.4, 2)
+        pm.DirichletMultinomial("votes", n=[5, 9], a=[1, 2, 0.5])
         pm.Binomial("seen", pm.ZeroInflatedPoisson("n", 0.3, 10), 0.5, observed=0)
     exact = np.log(0.7 + 0.3 * np.exp(-5))
+    assert_evidence(ml.evidence(ml.interop.from_pymc(original), rng=0), exact)
+
+
+def test_point_masses_and_fixed_totals(assert_evidence):
+    with pm.Model() as original:
+        shares = pm.Dirichlet("shares", [1, 2, 3])
+        pm.Binomial("seen", pm.Multinomial("counts", 6, shares)[1], 0.5, observed=2)
+        floored = pm.Censored("floored", pm.Normal.dist(), lower=0, upper=None)
+        pm.Normal("y", floored, 1, observed=0)
+        pm.Poisson("events", 1e-9 + pm.HurdleGamma("rate", 0.3, 2, 1), observed=0)
+    n = np.arange(7)
+    counts = stats.betabinom.pmf(n, 6, 2, 4) @ stats.binom.pmf(2, n, 0.5)
+    floored = 0.5 * (stats.norm.pdf(0) + stats.norm.pdf(0, 0, np.sqrt(2)))
+    exact = np.log(counts * floored * (0.7 + 0.3 / 4))
     assert_evidence(ml.evidence(ml.interop.from_pymc(original), rng=0), exact)
 
 
@@ -323,7 +340,6 @@ def transformed(transform, family="Normal", mu=0, **options):
         lambda: pm.Potential("bad", -(pm.Normal("x") ** 2)),
         lambda: pm.CustomDist("bad", logp=lambda value: -(value**2)),
         lambda: pm.GaussianRandomWalk("bad", init_dist=pm.Flat.dist(), steps=2),
-        lambda: pm.Censored("bad", pm.Normal.dist(), lower=0, upper=None),
         lambda: pm.Normal("bad", pm.Normal("x"), observed=[1.0], total_size=10),
         lambda: pm.ICAR("bad", W=1 - np.eye(3)),
         lambda: pm.CAR("bad", np.zeros(3), 1 - np.eye(3), 0.5, 1, observed=np.ones(3)),

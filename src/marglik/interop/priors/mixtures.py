@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,15 @@ from scipy.optimize import elementwise
 
 from marglik.arrays import Bools, Floats
 from marglik.interop.priors.composite import ScalarComposite
+from marglik.interop.priors.tabulated import SEED_LATENTS, Tabulated
 from marglik.priors.batched import Batched, lined_up
 from marglik.priors.families.discrete import SUM_TOLERANCE, edges_of
 from marglik.priors.families.family import Family, numbers
 from marglik.priors.prior import Prior, require
 from marglik.priors.special.tails import draw_between, latent_of_tails
+
+# A table whose total is further than this from 1 has missed some of the mass.
+TABLE_TOLERANCE = 2e-5
 
 
 def mixture(event_ndim: int, weights: Any, *components: Any) -> Prior:
@@ -48,7 +53,20 @@ class Mixture(ScalarComposite):
     def _log_pdf(self, x: Floats) -> Floats:
         return self._weighted(_stacked([each.log_pdf(x) for each in self.components]))
 
+    @cached_property
+    def _table(self) -> Tabulated | None:
+        """Far faster than solving, for a fixed prior whose elements are alike."""
+        one = (1,) * len(self.shape)
+        if self.is_batched or self.for_one_point or self._log_pdf(np.ones((1, *one))).size > 1:
+            return None
+        seeds = [each.quantile(SEED_LATENTS.reshape(-1, *one)) for each in self.components]
+        table = Tabulated("", lambda x: self._log_pdf(x.reshape(-1, *one)).ravel(), seeds)
+        return table if abs(table.log_mass) < TABLE_TOLERANCE else None
+
     def _quantile(self, z: Floats) -> Floats:
+        return self._solved_quantile(z) if self._table is None else self._table._quantile(z)
+
+    def _solved_quantile(self, z: Floats) -> Floats:
         """It lies among the components' own quantiles. arcsinh keeps heavy tails in reach."""
         ends = np.arcsinh(_stacked([each.quantile(z) for each in self.components]))
         low, high = ends.min(axis=-1), ends.max(axis=-1)

@@ -10,14 +10,12 @@ from scipy import special
 from marglik.arrays import Bools, Floats
 from marglik.interop.priors.composite import LinearComposite, Slopes
 from marglik.interop.priors.mixtures import extended_latent
-from marglik.interop.priors.tabulated import Tabulated
+from marglik.interop.priors.tabulated import SEED_LATENTS, Tabulated
 from marglik.priors.batched import Batched, lined_up
 from marglik.priors.families.family import Family, numbers
 from marglik.priors.prior import RESOLUTION_STEP, Prior
 from marglik.priors.special.derivatives import summed_to
 from marglik.priors.special.tails import latent_of_log_exponential, log_exponential
-
-SEED_LATENTS = np.linspace(-8, 8, 65)
 
 
 class RandomWalk(LinearComposite):

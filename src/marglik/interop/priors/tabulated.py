@@ -19,6 +19,8 @@ MOST_HALVINGS, MOST_POINTS = 70, 400_000
 # Only a cell at the edge of the support is steeper, and it holds no mass to speak of.
 STEEPEST = 700.0
 SIZES = np.logspace(-40, 40, 801)
+# A known prior's quantiles at these latents make good seeds.
+SEED_LATENTS = np.linspace(-8, 8, 65)
 
 
 class Tabulated(ScalarComposite):

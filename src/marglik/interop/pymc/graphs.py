@@ -10,7 +10,6 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import Mode, SharedVariable
-from pytensor.gradient import NullTypeGradError
 from pytensor.graph import clone_replace, graph_inputs, rewrite_graph, vectorize_graph
 from pytensor.tensor.random.type import RandomType
 
@@ -38,6 +37,7 @@ class BatchFunction:
         self.dtypes, self.ranks = [v.dtype for v in batched], [each.ndim for each in outputs]
         rewritten = rewrite_graph(outputs, include=REWRITES, clone=False)
         self.inputs, self.outputs = list(batched.values()), vectorize_graph(rewritten, batched)
+        self.varies = [x.ndim > rank for x, rank in zip(self.outputs, self.ranks, strict=True)]
         self.mode, self._pull_backs = mode, dict[tuple[int, bool], Any]()
         self.function = pytensor.function(self.inputs, self.outputs, mode, on_unused_input="ignore")
 
@@ -56,7 +56,7 @@ class BatchFunction:
         try:
             for index in range(len(self.outputs)):
                 self._slopes(index)
-        except (NotImplementedError, NullTypeGradError):  # As for a user's black-box operation.
+        except Exception:  # A user's black-box operation may fail in any way.
             return False
         return True
 
@@ -77,7 +77,7 @@ class BatchFunction:
     def _slopes(self, index: int) -> tuple[Any, list[Any]]:
         given = pt.tensor(dtype="float64", shape=(None,) * (self.ranks[index] + 1))
         output = self.outputs[index]
-        if not self.inputs or output.ndim == self.ranks[index]:  # It is a constant.
+        if not self.varies[index]:
             return given, [pt.zeros_like(each) for each in self.inputs]
         total = (pt.specify_shape(given, output.type.shape) * output).sum()
         return given, pt.grad(total, self.inputs, disconnected_inputs="ignore")

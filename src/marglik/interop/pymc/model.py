@@ -15,6 +15,7 @@ from marglik.interop.pymc import checks
 from marglik.interop.pymc.graphs import BatchFunction, evaluated, is_random
 from marglik.interop.pymc.variables import Variables
 from marglik.interop.translation.checks import Check
+from marglik.interop.translation.gradients import offer_gradient
 from marglik.interop.translation.likelihood import LARGEST_DERIVED, Likelihood, Review
 from marglik.interop.translation.stand_ins import stand_in_note
 from marglik.model import Model
@@ -65,7 +66,7 @@ def convert(model: Any, name: str | None, likelihood_potentials: Sequence[str]) 
     checks.check_priors(variables, check)
     checks.check_likelihood(variables, terms, *check.a_few())
     if not check.space.is_discrete.any() and function.function.is_differentiable:
-        converted.gradient = likelihood.gradient_from(function.gradient)
+        offer_gradient(converted, likelihood.gradient_from(function.gradient))
     converted.review = Review(converted.space, likelihood, converted.constraint)
     point = take_rows(check.values, [0])
     converted.derived = _derived(variables, point)

@@ -12,7 +12,9 @@ from pytensor.tensor.random.op import RandomVariable
 from scipy import stats
 
 from marglik import priors
+from marglik.interop.priors.censored import Censored, hurdle
 from marglik.interop.priors.constrained import CorrelationEntries, CovarianceFactor
+from marglik.interop.priors.counts import DirichletMultinomial, Multinomial
 from marglik.interop.priors.mixtures import mixture
 from marglik.interop.priors.series import Autoregression, RandomWalk
 from marglik.interop.priors.tabulated import Tabulated
@@ -141,6 +143,20 @@ def _truncated(rv: Any, shape: Shape) -> Recipe:
     return Recipe(Truncated, [recipe_for(whole, shape), low, high])
 
 
+def _censored(rv: Any, shape: Shape) -> Recipe:
+    whole, low, high = rv.owner.inputs
+    if not is_real(whole):  # An infinite bound has turned the counts into floats.
+        return tables.listed(_fixed_density(rv), shape)
+    return Recipe(Censored, [recipe_for(whole, shape), low, high])
+
+
+def _hurdle(rv: Any, shape: Shape) -> Recipe:
+    if not is_real(rv):
+        return _mixture(rv, shape)
+    _, weights, _, positive = rv.owner.inputs
+    return Recipe(hurdle, [weights, recipe_for(positive, shape)])
+
+
 def _mixture(rv: Any, shape: Shape) -> Recipe:
     _, weights, *components = rv.owner.inputs
     try:
@@ -212,20 +228,21 @@ def _interpolated(rv: Any, shape: Shape) -> Recipe:
     return recipe.ready(table, shape)
 
 
-def _tabulated(rv: Any, shape: Shape, transform: Any = None) -> Recipe:
-    """A scalar with fixed arguments needs nothing but its density."""
-    op = rv.owner.op
-    if op.ndim_supp or type(op).__name__ in ("CensoredRV", "PartialObservedRV"):
+def _fixed_density(rv: Any) -> Callable[[Any], Any]:
+    """The log density of a scalar with fixed arguments, as a function of an array of values."""
+    if rv.owner.op.ndim_supp or type(rv.owner.op).__name__ == "PartialObservedRV":
         raise Untranslatable("marglik has no prior like it")
     value = pt.tensor(dtype=rv.dtype, shape=(1,) * rv.ndim)
     graph = pm.logp(rv, value, warn_rvs=False)
     if is_random([graph]):
-        raise Untranslatable("it depends on other variables")
+        raise Untranslatable("its arguments depend on other variables")
     function = BatchFunction([graph], {"x": value})
+    return lambda x: function({"x": x.reshape(-1, *value.type.shape)}, len(x))[0]
 
-    def log_density(x: Any) -> Any:
-        return function({"x": x.reshape(-1, *value.type.shape)}, len(x))[0]
 
+def _tabulated(rv: Any, shape: Shape, transform: Any = None) -> Recipe:
+    """A scalar with fixed arguments needs nothing but its density."""
+    op, log_density = rv.owner.op, _fixed_density(rv)
     if not is_real(rv):
         return tables.listed(log_density, shape)
     seeds: Any = ()
@@ -252,13 +269,17 @@ OTHERS: dict[str, Callable[[Any, Shape], Recipe]] = {
     "AutoRegressiveRV": _autoregression,
     "CARRV": _conditional_autoregression,
     "CategoricalRV": _plain(recipe.categorical),
+    "CensoredRV": _censored,
+    "DirichletMultinomialRV": _plain(DirichletMultinomial),
     "DirichletRV": _plain(recipe.dirichlet),
     "HalfStudentTRV": _half_student_t,
+    "HurdleRV": _hurdle,
     "InterpolatedRV": _interpolated,
     "LKJCholeskyCovRV": _covariance_factor,
     "LKJCorrRV": _correlations,
     "MarginalMixtureRV": _mixture,
     "MixtureRV": _mixture,
+    "MultinomialRV": _plain(Multinomial),
     "MvNormalRV": _multivariate_normal,
     "RandomWalkRV": _random_walk,
     "TruncatedRV": _truncated,

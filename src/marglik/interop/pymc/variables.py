@@ -124,9 +124,7 @@ class Variables:
         """`reason` says why the variable could not be translated."""
         family, transform = recipes.family_name(rv), self.transforms[rv]
         if not all(map(_has_normalised_density, self.parts(rv))) or not recipes.is_real(rv):
-            refuse(
-                rv, f"has a prior ({family}) that is not known to be a normalised density: {reason}"
-            )
+            refuse(rv, f"has a prior ({family}) that cannot be used: {reason}")
         if _is_circular(transform):
             return priors.Angle(-np.pi, shape=self.shapes[rv.name])
         free = back = draw = recipes.with_equal_weights(rv)

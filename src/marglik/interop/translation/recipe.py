@@ -56,9 +56,10 @@ class Recipe:
 
 
 class Leaves(Protocol):
-    """Computes a recipe's leaves from the parameters in `names`. Those that are fixed broadcast."""
+    """Computes a recipe's leaves from the parameters in `names`. Each has a batch axis."""
 
     names: tuple[str, ...]
+    varies: list[bool]
 
     @property
     def is_differentiable(self) -> bool: ...
@@ -92,9 +93,8 @@ class DependentEntry:
             return Batched(rows, [(parents[name], partial(back.along, name)) for name in values])
 
         leaves = enumerate(self.leaves(values, count_rows(values)))
-        return self.recipe.build(
-            (batched(i, x) if x.strides[0] else x[0] for i, x in leaves), False
-        )
+        arguments = (batched(i, x) if self.leaves.varies[i] else x[0] for i, x in leaves)
+        return self.recipe.build(arguments, False)
 
 
 class _PullBack:
