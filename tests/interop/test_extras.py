@@ -10,6 +10,8 @@ import marglik as ml
     ("extra", "use"),
     [
         ("pymc", lambda: ml.interop.from_pymc(None)),
+        ("jax", lambda: ml.interop.from_jax({}, None)),
+        ("numpyro", lambda: ml.interop.from_numpyro(None)),
         ("arviz", lambda: ml.evidence(ml.Model({}, lambda p: 0.0)).to_arviz()),
         ("bilby", lambda: importlib.import_module("marglik.interop.bilby_sampler")),
     ],

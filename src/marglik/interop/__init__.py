@@ -1,6 +1,6 @@
 """Adapters for other libraries. Each library is imported only when its adapter is used.
 
-`pymc` and `bilby` each hold one adapter. `translation` is what they share, and
+`pymc`, `numpyro`, `jax` and `bilby` each hold one adapter. `translation` is what they share, and
 `priors` holds the priors that only they need. `draws` reads other samplers' draws.
 """
 
@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from marglik.interop.extras import require_extra
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Mapping, Sequence
 
     from marglik.model import Model
 
-__all__ = ["from_pymc"]
+__all__ = ["from_jax", "from_numpyro", "from_pymc"]
 
 
 def from_pymc(
@@ -34,3 +34,46 @@ def from_pymc(
     from marglik.interop.pymc.model import convert
 
     return convert(model, name, likelihood_potentials)
+
+
+def from_numpyro(
+    model: "Callable[..., Any]",
+    /,
+    *args: Any,
+    likelihood_factors: "Sequence[str]" = (),
+    plate_labels: "Mapping[str, Sequence[Any]] | None" = None,
+    **kwargs: Any,
+) -> "Model":
+    """A marglik model with the priors, data, constants and gradient of a NumPyro model.
+
+    Each prior is checked against NumPyro's own density and draws. Whatever leaves the model
+    unnormalised or random, such as an improper prior, a factor or a subsample, is refused by name.
+
+    Args:
+        model: the model function. The other arguments go to it, as they would from `MCMC.run`.
+        likelihood_factors: the names of factors that are normalised log likelihoods.
+        plate_labels: the name of a plate -> a label for each of its members.
+    """
+    require_extra("numpyro", "from_numpyro")
+    from marglik.interop.numpyro.model import convert
+
+    return convert(model, args, kwargs, likelihood_factors, plate_labels or {})
+
+
+def from_jax(
+    prior: "Mapping[str, Any]", log_likelihood: "Callable[[Any], Any]", **options: Any
+) -> "Model":
+    """A marglik model from a likelihood written for one point in `jax.numpy`.
+
+    It is compiled, run on batches in float64, and differentiated.
+
+    Args:
+        prior: as for `Model`.
+        log_likelihood: takes name -> value and returns one number.
+        options: those of `Model`. `mock`, `constraint`, `derived` and `predict` are also written
+            for one point in `jax.numpy`.
+    """
+    require_extra("jax", "from_jax")
+    from marglik.interop.jax.model import convert
+
+    return convert(prior, log_likelihood, options)
