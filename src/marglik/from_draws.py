@@ -24,8 +24,8 @@ HARMLESS_SHARE_OUTSIDE = 0.002
 
 UNSEEN_MODES = Caveat(
     "modes_not_searched",
-    "The run started from your draws and made no search, so it cannot see a mode that they missed.",
-    "If there may be other modes, run marglik.evidence.",
+    'With effort="quick" the run made no search, so it cannot see a mode that your draws missed.',
+    "If there may be other modes, use the default effort.",
     blocks_trust=False,
 )
 
@@ -43,7 +43,7 @@ def evidence_from_draws(
     """Compute a model's log evidence from its posterior draws, with no annealing.
 
     The draws only shape the proposal. The answer comes from fresh likelihood calls and is judged as
-    any other is, but a mode that the draws missed is missed here too.
+    any other is. Unless `effort` is "quick", the run also searches for modes that the draws missed.
 
     Args:
         model: a model with named priors.
@@ -60,7 +60,7 @@ def evidence_from_draws(
     if model.exact_log_z is not None or space.ndim == 0:
         return run_model(model, settings)
     values, log_w = read_draws(draws, space.shapes, weights, log_weights)
-    start, caveats = _start(space, values, log_w)
+    start, caveats = _start(space, values, log_w, searched=settings.effort == "quick")
     result = run_model(
         model,
         settings,
@@ -89,7 +89,9 @@ def _named_space(model: Any) -> JointPrior:
     return model.space
 
 
-def _start(space: JointPrior, values: Any, log_w: Floats) -> tuple[Leads, list[Caveat]]:
+def _start(
+    space: JointPrior, values: Any, log_w: Floats, searched: bool
+) -> tuple[Leads, list[Caveat]]:
     latent = space.to_latent(values, np.random.default_rng(0))
     outside = ~np.isfinite(latent)
     kept = ~outside.any(axis=1)
@@ -99,7 +101,7 @@ def _start(space: JointPrior, values: Any, log_w: Floats) -> tuple[Leads, list[C
     stray = f"{share} are outside the prior, first in {culprit!r}."
     if not kept.all() and kept.sum() < FEWEST_DRAWS:
         raise InputError(f"{stray} Are they from this model, and on the parameter's own scale?")
-    caveats = [UNSEEN_MODES]
+    caveats = [UNSEEN_MODES] if searched else []
     if 1 - kept.mean() > HARMLESS_SHARE_OUTSIDE:
         remedy = "Check that they are from this model, or run marglik.evidence."
         caveats.append(Caveat("draws_mismatch", stray, remedy))
@@ -112,4 +114,4 @@ def _start(space: JointPrior, values: Any, log_w: Floats) -> tuple[Leads, list[C
         )
     if (frozen := np.ptp(latent, axis=0) == 0).any():
         raise InputError(f"{space.label(int(frozen.argmax()))!r} is the same in every draw.")
-    return Leads(draws=latent, log_weights=log_w, searched=True, to_confirm=True), caveats
+    return Leads(draws=latent, log_weights=log_w, searched=searched, to_confirm=True), caveats

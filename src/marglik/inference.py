@@ -14,6 +14,7 @@ from marglik.arrays import Seed
 from marglik.engines.choose import choose_engine
 from marglik.engines.contract import Effort, Leads
 from marglik.errors import CheckpointError, InputError, MarglikError, ModelError
+from marglik.guesses import guesses_from
 from marglik.model import Model
 from marglik.priors.spaces.space import LatentSpace
 from marglik.results.build import exact_result, result_from_estimate
@@ -51,6 +52,7 @@ def evidence(
     progress: bool | None = None,
     callback: Callable[[Progress], Any] | None = None,
     batch_size: int | None = None,
+    start: Any = None,
 ) -> Result:
     """Compute a model's log evidence, with its error and a verdict on whether to trust it.
 
@@ -69,6 +71,8 @@ def evidence(
         callback: called after each stage with an object that has `name`, `stage`, `n_calls`,
             `log_z`, `log_z_error`, `elapsed` and `time_left`. Returning True stops the run.
         batch_size: give a vectorized likelihood exactly this many points at every call.
+        start: a guess such as `{"period": 12.5}`, a list of guesses, or an earlier `Result`. What
+            it leaves out is searched for. It adds to the search, and cannot bias log Z.
 
     Warns:
         UntrustedResultWarning: if the result's error bar should not be believed.
@@ -76,7 +80,8 @@ def evidence(
     options = Options(
         tol, rng, effort, max_calls, max_time, workers, checkpoint, progress, callback, batch_size
     )
-    result = run_model(model, options)
+    _require_model(model)
+    result = run_model(model, options, leads=Leads(guesses_from(start, model.space)))
     warn_if_untrusted(result)
     return result
 
@@ -152,9 +157,6 @@ def run_model(
     draws: str | None = None,
 ) -> Result:
     """All that `evidence` does but warn, with any engine, leads, and a digest of given `draws`."""
-    if not isinstance(model, Model):
-        hint = " To run several, use compare." if isinstance(model, Mapping | list | tuple) else ""
-        raise InputError(f"Expected a marglik.Model, not a {type(model).__name__}.{hint}")
     seed, entropy = seed_and_entropy(options.rng)
     has_no_latents = isinstance(model.space, LatentSpace) and model.space.ndim == 0
     if model.exact_log_z is not None or has_no_latents:
@@ -191,6 +193,12 @@ def run_model(
             extra_caveats=(*outcome.caveats, *mass.caveats, *caveats),
             log_prior_mass=(mass.log_mass, mass.error),
         )
+
+
+def _require_model(model: Any) -> None:
+    if not isinstance(model, Model):
+        hint = " To run several, use compare." if isinstance(model, Mapping | list | tuple) else ""
+        raise InputError(f"Expected a marglik.Model, not a {type(model).__name__}.{hint}")
 
 
 def _run_named(name: str, model: Model, options: Options) -> Result:

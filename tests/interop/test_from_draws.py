@@ -2,10 +2,11 @@ import emcee
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import marglik as ml
 from benchmarks.from_draws import CASES, emcee_draws
+from benchmarks.searches import hidden_modes
 from marglik.interop.draws import read_draws
 
 DATA = np.array([[1.0, -2, 0.5], [3, 0, -1]])
@@ -28,11 +29,35 @@ def assert_evidence(result, exact):
     assert result.log_z == pytest.approx(exact, abs=4 * result.log_z_error)
 
 
-def test_exact_draws_and_the_caveat_on_modes():
-    result = ml.evidence_from_draws(MODEL, posterior(), rng=0)
+@pytest.mark.parametrize(("effort", "codes"), [("normal", []), ("quick", ["modes_not_searched"])])
+def test_exact_draws(effort, codes):
+    result = ml.evidence_from_draws(MODEL, posterior(), rng=0, effort=effort)
     assert_evidence(result, EXACT)
-    (caveat,) = result.warnings
-    assert "cannot see a mode" in caveat.cause
+    assert [caveat.code for caveat in result.warnings] == codes
+
+
+def test_draws_from_one_labelling_of_a_mixture():
+    rng = np.random.default_rng(0)
+    groups = rng.normal([[-8], [0], [9]], 1, (3, 30))
+
+    def log_likelihood(p):
+        terms = stats.norm.logpdf(groups.reshape(-1, 1, 1), p["mean"]) - np.log(3)
+        return special.logsumexp(terms, axis=2).sum(axis=0)
+
+    model = ml.Model({"mean": ml.Normal(0, 10, shape=3)}, log_likelihood, vectorized=True)
+    draws = {"mean": rng.normal(groups.mean(axis=1), 30**-0.5, (2000, 3))}
+    apart = stats.multivariate_normal(np.zeros(30), np.eye(30) + 100).logpdf(groups).sum()
+    assert_evidence(ml.evidence_from_draws(model, draws, rng=0), apart - 90 * np.log(3) + np.log(6))
+
+
+def test_draws_with_one_sign_of_a_block():
+    case = hidden_modes.mirrored_block(0)
+    model = case.model()
+    draws = ml.evidence(model, rng=0, tol=0.1).posterior.draws(4000, np.random.default_rng(0))
+    positive = draws["x"][:, 0] > 0
+    assert 0.05 < positive.mean() < 0.95
+    one_sign = {name: values[positive] for name, values in draws.items()}
+    assert_evidence(ml.evidence_from_draws(model, one_sign, rng=0), case.exact())
 
 
 def test_weighted_draws():
@@ -49,9 +74,11 @@ def test_real_data_from_emcee(name, data_file):
     file, build, reference = CASES[name]
     data_file(file)
     model = build()
-    result = ml.evidence_from_draws(model, emcee_draws(model, seed=0), rng=0)
-    assert result.trusted
-    assert result.log_z == pytest.approx(reference, abs=4 * result.log_z_error + 0.001)
+    draws = emcee_draws(model, seed=0)
+    for effort in ("normal", "quick"):
+        result = ml.evidence_from_draws(model, draws, rng=0, effort=effort)
+        assert result.trusted
+        assert result.log_z == pytest.approx(reference, abs=4 * result.log_z_error + 0.001)
     assert result.n_calls <= 10_000
 
 
@@ -141,7 +168,7 @@ def test_a_checkpoint_belongs_to_its_draws(tmp_path):
     options = {"rng": 0, "checkpoint": tmp_path / "run.ckpt"}
     first = ml.evidence_from_draws(MODEL, posterior(), **options)
     assert ml.evidence_from_draws(MODEL, posterior(), **options).log_z == first.log_z
-    with pytest.raises(ml.CheckpointError, match="no search"):
+    with pytest.raises(ml.CheckpointError, match="from given draws"):
         ml.evidence(MODEL, **options)
     with pytest.raises(ml.CheckpointError, match="without these draws"):
         ml.evidence_from_draws(MODEL, posterior(3000), **options)

@@ -68,12 +68,15 @@ class Gaussians:
         """(components, n): each component's weighted log density."""
         distances, ndim = self.squared_distances(x), x.shape[1]
         if heavy:
-            core, tail = _log_core(distances, ndim), _log_tail(distances, ndim)
-            # The tail never lies far below the core, so this cannot overflow.
-            density = tail + np.log1p(np.exp(np.maximum(core - tail, -40.0)))
+            density = _log_core_and_tail(distances, ndim)
         else:
             density = -0.5 * (distances + ndim * LOG_2PI)
         return density + (self.log_weights - self.log_volumes)[:, None]
+
+    def log_terms_of(self, x: Floats, labels: Ints) -> Floats:
+        """The same for each row's own component alone."""
+        density = _log_core_and_tail(squared_norm(self.whiten(x, labels)), x.shape[1])
+        return density + (self.log_weights - self.log_volumes)[labels]
 
     def whiten(self, x: Floats, labels: Ints) -> Floats:
         return _apply(self.whiteners, x - self.means[labels], labels)
@@ -100,6 +103,12 @@ def draw_scales_given(white: Floats, rng: np.random.Generator) -> Floats:
     scales = np.ones(len(white))
     scales[heavy] = np.sqrt(spread / rng.chisquare(HEAVY_DEGREES + ndim, heavy.sum()))
     return scales
+
+
+def _log_core_and_tail(distances: Floats, ndim: int) -> Floats:
+    core, tail = _log_core(distances, ndim), _log_tail(distances, ndim)
+    # The tail never lies far below the core, so this cannot overflow.
+    return tail + np.log1p(np.exp(np.maximum(core - tail, -40.0)))
 
 
 def _log_core(distances: Floats, ndim: int) -> Floats:

@@ -155,11 +155,10 @@ def test_a_posterior_beyond_the_unit_cube():
     assert "prior_limit" in codes(result.warnings)
 
 
-def test_draws_that_miss_most_of_the_posterior():
+def test_draws_that_are_not_this_posterior():
     """They hug one side of one twin."""
     draws = {"x": np.random.default_rng(0).normal(1.1, WIDTH, (2000, NDIM))}
     result = ml.evidence_from_draws(TWINS, draws, rng=0)
-    assert result.log_z < TWINS_LOG_Z - 0.5
     assert "draws_mismatch" in codes(result.warnings)
 
 

@@ -17,6 +17,7 @@ from marglik.priors.spaces.space import LatentSpace
 from marglik.verdict import Caveat
 
 FEWEST_GUIDING_DRAWS = 10  # effective; with fewer, weights say nothing of their own error
+UNSEEN_HITS = 3.0  # ground that should be hit this often is missed one time in twenty
 FAINTEST_FLOOR = 20.0  # nats of likelihood below the evidence
 
 
@@ -41,7 +42,9 @@ def answer_of(state: State) -> Answer:
     search = state.search
     doubts = [*state.measurement.caveats, *answer.doubts]
     doubts += [caveats.search_cut_short()] if search.cut_short else []
-    doubts += [caveats.modes_unsettled(len(search.peaks))] if search.unsettled else []
+    doubts += (
+        [caveats.modes_unsettled(len(search.peaks))] if search.unsettled or search.exhausted else []
+    )
     answer = replace(answer, doubts=tuple(doubts))
     if state.stage in SEARCH_STAGES or search.cut_short:
         return replace(answer, error=max(answer.error, _unsearched_error(state)))
@@ -62,10 +65,11 @@ def estimate_of(space: LatentSpace, state: State) -> Estimate:
     answer, search, draws = answer_of(state), state.search, state.measurement.draws
     posterior, doubts = _with_survey(space, state, answer.posterior), answer.doubts
     if search.leads.to_confirm and len(posterior):
-        doubts += (
-            () if resembles(given_cloud(search.leads), posterior) else (caveats.draws_mismatch(),)
-        )
+        alike = resembles(given_cloud(search.leads), posterior, search.peaks.main(answer.log_z))
+        doubts += () if alike else (caveats.draws_mismatch(),)
     diagnostics: dict[str, float | Floats] = {"n_peaks": len(search.peaks)}
+    if search.scattered:
+        diagnostics["smallest_basin"] = min(1.0, UNSEEN_HITS / search.scattered)
     if draws.n_allowed:
         diagnostics |= {"effective_size": draws.effective_size, "pareto_k": draws.k}
     if search.tempering is not None:
@@ -80,7 +84,12 @@ def estimate_of(space: LatentSpace, state: State) -> Estimate:
 def _measured(state: State, report: audit.Audit) -> Answer:
     estimate, survey = state.measurement.draws, state.search.survey
     error, doubts = audit.verdict(estimate, report)
-    if gap := audit.annealing_excess(state.search.tempering, estimate.log_z, error):
+    # One particle that hits a narrow peak by luck makes tempering's estimate far too high. So the
+    # excess says nothing of a single peak, or of one among thousands that were scanned.
+    is_lucky = state.search.is_scanned or len(state.search.peaks.main(estimate.log_z)) == 1
+    if not is_lucky and (
+        gap := audit.annealing_excess(state.search.tempering, estimate.log_z, error)
+    ):
         error, doubts = max(error, gap), [*doubts, caveats.annealing_disagrees(gap)]
     log_l = np.concatenate([survey.kept.log_l, estimate.kept.log_l])
     if survey.n_allowed == survey.n > 0 and np.ptp(log_l) == 0:

@@ -4,6 +4,7 @@
                                               ^                            |         |
                                               +------- missed ground ------+---------+
 
+Leads, if there are any, come first: `adopt` takes draws, and `guess` climbs from guesses.
 Each function below runs one stage and picks the next. It gives None if the budget is too small.
 """
 
@@ -15,20 +16,38 @@ from marglik.engines.contract import Effort, Estimate, Leads, Status, Target
 from marglik.engines.importance.answer import answer_of, estimate_of, leads_of
 from marglik.engines.importance.checks.check import Finding
 from marglik.engines.importance.records import RECORDS
-from marglik.engines.importance.settings import MOST_RETRIES, SIZES
-from marglik.engines.importance.stages import exploration, measurement, mode_search, refinement
+from marglik.engines.importance.settings import DISCOVERY, MOST_RETRIES, SIZES
+from marglik.engines.importance.stages import (
+    exploration,
+    measurement,
+    mode_search,
+    refinement,
+    targeted_search,
+)
 from marglik.engines.importance.state import Context, Stage, State
 from marglik.priors.spaces.space import LatentSpace
 
 
 def adopt(run: Context, state: State) -> State:
-    # Given draws take the place of exploring.
-    return exploration.adopt(run, state).then("fit")
+    # Given draws take the place of tempering. They show only the modes that their sampler met.
+    return _after_leads(exploration.adopt(run, state), "guess")
+
+
+def guess(run: Context, state: State) -> State:
+    return _after_leads(exploration.follow_guesses(run, state), None)
+
+
+def _after_leads(state: State, then: Stage | None) -> State:
+    if then and state.search.leads.guesses:
+        return state.then(then)
+    return state.then("fit" if state.search.leads.searched else "survey")
 
 
 def survey(run: Context, state: State) -> State:
     state, enough = exploration.survey(run, state)
-    return state.then("climb" if enough else "survey")
+    if not enough:
+        return state
+    return state.then("search" if len(state.fit.pool) else "climb")
 
 
 def climb(run: Context, state: State) -> State:
@@ -40,17 +59,28 @@ def climb(run: Context, state: State) -> State:
 def temper(run: Context, state: State) -> State | None:
     if not exploration.can_temper(run, state):
         return _begin_fitting(run, exploration.last_climbs(run, state))
+    before = state.search.log_mass
     state, arrived = exploration.temper(run, state)
+    if state.search.log_mass > before + DISCOVERY:
+        state = targeted_search.repeat_all_but(None, state)
     return state.then("search" if arrived else "temper")
 
 
 def search(run: Context, state: State) -> State | None:
-    state, found = mode_search.search_round(run, state)
-    if state.search.tempering is None and not exploration.is_alone(run, state.search.peaks):
-        return state.then("temper")  # The peak was not alone after all.
-    if not found.is_settled and state.search.rounds < run.sizes.search_rounds:
+    """Targeted searches come first: they find cheaply what multistart needs luck for."""
+    before = state.search.log_mass
+    if len(state.search.peaks) and not state.search.tasks:
+        return targeted_search.plan(run, state)
+    task = state.search.agenda[0] if state.search.agenda else None
+    state = (targeted_search.next_task if task else mode_search.search_round)(run, state)
+    if state.search.log_mass > before + DISCOVERY:
+        # Each search was made about the best fit, and there is now a better one.
+        state = targeted_search.repeat_all_but(task, state).with_search(settled=False)
+    if state.search.agenda:
         return state
-    return _begin_fitting(run, state.with_search(unsettled=found.was_finding_modes))
+    if not len(state.fit.pool) and not exploration.is_alone(run, state.search.peaks):
+        return state.then("temper")  # The peak was not alone after all.
+    return _begin_fitting(run, state) if state.search.settled else state
 
 
 def _begin_fitting(run: Context, state: State) -> State | None:
@@ -127,6 +157,7 @@ def _may_retry(run: Context, state: State) -> bool:
 # Each stage, with the phase that users see. A finished run measures on if tol is made smaller.
 STAGES: dict[Stage, tuple[Callable[[Context, State], State | None], str]] = {
     "adopt": (adopt, "fit"),
+    "guess": (guess, "fit"),
     "survey": (survey, "explore"),
     "climb": (climb, "explore"),
     "temper": (temper, "explore"),
@@ -147,7 +178,8 @@ class ImportanceEngine:
         self.space, self.tol, self.sizes = space, tol, SIZES[effort]
 
     def start(self, leads: Leads) -> State:
-        return State.blank("survey" if leads.draws is None else "adopt", self.space.ndim, leads)
+        state = State.blank("adopt", self.space.ndim, leads)
+        return state if leads.draws is not None else _after_leads(state, "guess")
 
     def step(self, state: State, target: Target, rng: np.random.Generator) -> State | None:
         run = Context(self.space, target, rng, self.tol, self.sizes)

@@ -4,6 +4,7 @@ from marglik.engines.contract import Leads
 from marglik.engines.importance.checks.audit import Audit
 from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.peaks import Peaks
+from marglik.engines.importance.proposals.cells import Cells
 from marglik.engines.importance.proposals.conditionals import Curve, Terms
 from marglik.engines.importance.proposals.network import Network
 from marglik.engines.importance.proposals.network_piece import NetworkPiece
@@ -13,6 +14,7 @@ from marglik.engines.importance.proposals.warps import Affine, LogOdds, Margins,
 from marglik.engines.importance.running_estimate import RunningEstimate
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.samplers.tempering import Tempering
+from marglik.engines.importance.searches.resolution import Axis
 from marglik.engines.importance.state import Fit, Measurement, Search, State
 from marglik.numerics.gaussians import Gaussians
 from marglik.verdict import Caveat
@@ -21,7 +23,9 @@ RECORDS: dict[str, type] = {
     "caveat": Caveat,
     "leads": Leads,
     "importance.affine": Affine,
+    "importance.axis": Axis,
     "importance.audit": Audit,
+    "importance.cells": Cells,
     "importance.cloud": Cloud,
     "importance.curve": Curve,
     "importance.gaussians": Gaussians,

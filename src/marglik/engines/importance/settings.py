@@ -17,13 +17,14 @@ class Sizes:
     test_chains: int
     test_steps: int
     smallest_measure: int
+    thoroughness: float  # scales the points that the targeted searches try
     always_temper: bool = False
 
 
 SIZES: dict[Effort, Sizes] = {
-    "quick": Sizes(200, 100_000, 4, 0, 4, 300, 500, 60, 8, 1500),
-    "normal": Sizes(1000, 1_000_000, 10, 5000, 8, 500, 1000, 200, 12, 4000),
-    "thorough": Sizes(10_000, 5_000_000, 40, 150_000, 10, 3000, 3000, 600, 30, 10_000, True),
+    "quick": Sizes(200, 100_000, 4, 0, 4, 300, 500, 60, 8, 1500, 0.4),
+    "normal": Sizes(1000, 1_000_000, 10, 5000, 8, 500, 1000, 200, 12, 4000, 1),
+    "thorough": Sizes(10_000, 5_000_000, 40, 150_000, 10, 3000, 3000, 600, 30, 10_000, 4, True),
 }
 
 # Searching
@@ -33,11 +34,20 @@ MOST_TEMPERED_DIMENSIONS = 30  # beyond it, a lone peak is refined directly howe
 CLIMBING_SHARE = 0.5  # of the calls that are left, so that a search leaves some to measure with
 NEGLIGIBLE_MASS = 2e-3  # of the posterior; well under the default tol
 RUGGED_ROUNDS = 2  # further rounds that must find nothing, where peaks are many or unlike
+TRIALS_PER_ELEMENT = 12  # of a scan; some of these also have the right phase, if there is one
+FEWEST_TRIALS_PER_ELEMENT = 4  # a scan that the budget cuts below this is not finished
+FINE_SCAN = 100  # elements; once so many are scanned, further rounds of multistart add little
+FOREST_PEAK = 1e-4  # of the mass in peaks: the least that counts toward a forest of them
+DISCOVERY = (
+    2.0  # nats; a gain this large changes the best fit, so the searches about it are repeated
+)
+MOST_REPEATS = 6  # of each targeted search, on average
 
 # Fitting
 LOOSEST_FIT = 0.01  # a tol; rougher fits miss ground that neither draws nor test chains reveal
 PILOT_GROWTH, LARGEST_PILOT = 1.5, 30_000  # a hard posterior needs more draws to learn from
 MOST_FITS = 12  # of mixtures; each retry may add two
+FOREST_FITS = 3  # the same, where only the floor under a forest of peaks is left to fit
 MOST_TRAINING_ROUNDS = 16
 PROGRESS = 0.75  # a round that keeps more of the weights' variance than this has stalled
 SETTLED_GAIN = 1.5  # of tol: the new mass that a round of training may reach and be the last

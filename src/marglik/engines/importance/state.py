@@ -5,25 +5,36 @@ from typing import Any, Literal
 
 import numpy as np
 
+from marglik.arrays import Ints
 from marglik.engines.contract import Leads, Target
 from marglik.engines.importance.checks.audit import Audit
 from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.funnel import Funnel
-from marglik.engines.importance.modes.peaks import Peaks
+from marglik.engines.importance.modes.peaks import CROWD, Peaks
 from marglik.engines.importance.moves.chains import Chains
+from marglik.engines.importance.proposals.cells import Cells
 from marglik.engines.importance.proposals.proposal import Piece, Proposal
 from marglik.engines.importance.running_estimate import RunningEstimate
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.samplers.tempering import Tempering
-from marglik.engines.importance.settings import LARGEST_PILOT, PILOT_GROWTH, Sizes
+from marglik.engines.importance.searches.resolution import Axis
+from marglik.engines.importance.searches.scan import n_elements
+from marglik.engines.importance.settings import (
+    FINE_SCAN,
+    FOREST_PEAK,
+    LARGEST_PILOT,
+    PILOT_GROWTH,
+    Sizes,
+)
 from marglik.priors.spaces.space import LatentSpace
 from marglik.verdict import Caveat
 
 Stage = Literal[
-    "adopt", "survey", "climb", "temper", "search",
+    "adopt", "guess", "survey", "climb", "temper", "search",
     "fit", "pilot", "anneal", "audit", "measure", "done"
 ]  # fmt: skip
-SEARCH_STAGES = ("survey", "climb", "temper", "search")
+SEARCH_STAGES = ("adopt", "guess", "survey", "climb", "temper", "search")
+Task = tuple[str, tuple[int, ...]]  # a targeted search, and the axes that it is along
 
 
 @dataclass(frozen=True)
@@ -46,9 +57,34 @@ class Search:
     tempering: Tempering | None = None
     rounds: int = 0  # of multistart, since tempering
     dry_rounds: int = 0  # the latest of those, which found nothing that matters
+    settled: bool = False  # whether multistart has done
+    groups: tuple[Ints, ...] = ()  # of attributes that make up interchangeable components
+    axes: tuple[Axis, ...] = ()  # the rugged coordinates
+    cells: Cells | None = None  # the likely settings of the switches
+    tasks: tuple[Task, ...] = ()  # the targeted searches that this model calls for
+    agenda: tuple[Task, ...] = ()  # those of them that are due
+    tasks_done: int = 0
+    exhausted: bool = False  # they were still making discoveries when they were stopped
+    scattered: int = 0  # points tried all over the prior
     cut_short: bool = False  # by the budget
     unsettled: bool = False  # it ended while it was still finding modes
     leads: Leads = field(default_factory=Leads)
+
+    @property
+    def log_mass(self) -> float:
+        """Of what has been found, by Laplace's approximation."""
+        return max(self.peaks.log_z, -np.inf if self.cells is None else self.cells.log_z)
+
+    @property
+    def is_scanned(self) -> bool:
+        sizes = [n_elements([self.axes[i] for i in task[1]]) for task in self.tasks]
+        return max(sizes, default=0) > FINE_SCAN
+
+    @property
+    def is_a_forest(self) -> bool:
+        """Whether the mass is spread over scanned peaks too many for any fit to learn."""
+        minor = self.peaks.log_masses > self.peaks.log_z + np.log(FOREST_PEAK)
+        return self.is_scanned and minor.sum() > CROWD
 
     @property
     def broad_sample(self) -> Cloud:

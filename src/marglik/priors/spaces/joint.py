@@ -274,12 +274,22 @@ class JointPrior(LatentSpace):
     def to_latent(self, values: Values, rng: np.random.Generator) -> Floats:
         """(n, ndim) latents that map to `values`, with NaN where one is outside its prior."""
         latent = np.zeros((count_rows(values), self.ndim))
-        with np.errstate(all="ignore"):
-            for name, columns in self.columns.items():
-                parts, _ = self._parts(name, values, latent)
-                given = np.asarray(values[name])
-                latent[:, columns] = _apply(parts, lambda p, x: p.to_latent(x, rng), given)
+        for name in self.names:
+            self._invert(name, values, latent, rng)
         return latent
+
+    def giving(self, chosen: Values, latent: Floats, rng: np.random.Generator) -> Floats:
+        """The same for some parameters alone. The others keep their latents."""
+        latent = latent.copy()
+        for name in filter(chosen.__contains__, self.names):
+            earlier = self.values(_finite(latent)) if name in self._dependents else {}
+            self._invert(name, earlier | {name: chosen[name]}, latent, rng)
+        return latent
+
+    @np.errstate(all="ignore")
+    def _invert(self, name: str, values: Values, latent: Floats, rng: np.random.Generator) -> None:
+        parts, given = self._parts(name, values, latent)[0], np.asarray(values[name])
+        latent[:, self.columns[name]] = _apply(parts, lambda p, x: p.to_latent(x, rng), given)
 
 
 def named_prior(name: str, entry: Any) -> Prior:

@@ -3,11 +3,23 @@
 import numpy as np
 
 from marglik.engines.importance.cloud import Cloud
+from marglik.engines.importance.modes.peaks import Peaks
+from marglik.numerics.gaussians import Gaussians
 from marglik.numerics.weights import effective_size, normalised
 
 
-def resembles(given: Cloud, posterior: Cloud) -> bool:
-    """Do two samples share their means and spreads, allowing for correlated draws?"""
+def resembles(given: Cloud, posterior: Cloud, modes: Peaks) -> bool:
+    """Do two samples share their means and spreads, allowing for correlated draws?
+
+    Only the mode that holds most of the given draws counts, since chains seldom cross to others.
+    """
+    if len(modes) > 1:
+        laplace = Gaussians.of(modes.log_masses, modes.z, modes.roots)
+        homes = [laplace.log_terms(cloud.z).argmax(axis=0) for cloud in (given, posterior)]
+        busiest = np.bincount(homes[0], normalised(given.log_w)).argmax()
+        given, posterior = given[homes[0] == busiest], posterior[homes[1] == busiest]
+        if not len(posterior):
+            return False
     # The inverse sinh tames heavy tails, whose moments are too noisy to compare.
     centre, scale = np.median(given.z, axis=0), given.z.std(axis=0) + 1e-300
     means, sds = [], []

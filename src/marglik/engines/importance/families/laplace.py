@@ -4,17 +4,18 @@ import numpy as np
 
 from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.peaks import CROWD, Allowance, Peaks, climb, uncovered
-from marglik.engines.importance.proposals.proposal import Piece
+from marglik.engines.importance.proposals.proposal import Part, Piece
 from marglik.engines.importance.state import Context, State
 from marglik.numerics.weights import log_sum
 
 NET_SHARE = 0.1  # of the Laplace approximations, relative to the fit
 CROWD_SHARE = 2.0  # the same, where modes are too many to fit
+CELL_SHARE = 4.0  # the same, for cells that hold all of the mass
 MOST_OUTLIER_DIMENSIONS = 40
 OUTLIER_CLIMBS = 3
 
 
-def safety_net(run: Context, state: State, pieces: list[Piece]) -> list[Piece]:
+def safety_net(run: Context, state: State, pieces: list[Piece]) -> list[Part]:
     """Laplace approximations, so that no fit can forget a mode that a climber found."""
     space, peaks, net = run.space, notable_peaks(run, state), []
     modes = peaks.main(state.fit.pool_log_z)
@@ -31,12 +32,16 @@ def safety_net(run: Context, state: State, pieces: list[Piece]) -> list[Piece]:
             0.0, float(log_sum(log_shares)) - np.log(0.3 if state.fit.pilot.n else 1.0)
         )
         net.append(missed.piece(space).scaled(log_shares - missed.log_masses))
-    return net
+    if (cells := state.search.cells) is None:
+        return [*net]
+    return [*net, cells.scaled(np.log(CELL_SHARE) + min(cells.log_z - state.fit.pool_log_z, 0.0))]
 
 
 def notable_peaks(run: Context, state: State) -> Peaks:
     # A Laplace mass is only a guess, and a worse one in more dimensions.
     peaks, floor = state.search.peaks, state.fit.pool_log_z - 8 - run.space.ndim / 4
+    if state.search.is_scanned:  # Hundreds of small peaks add up, and each would be a huge weight.
+        floor -= np.log(len(peaks)) / 2
     return peaks[(peaks.log_masses > floor) & (peaks.converged | (state.fit.rounds < 3))]
 
 

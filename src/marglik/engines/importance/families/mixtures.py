@@ -40,7 +40,7 @@ def fitted(run: Context, state: State) -> State:
     pool = _without_small_modes(run, state)
     pieces = fit_pieces(space, pool, _seeds(run, state), ambitious, wide, run.rng)
     reached = np.vstack([state.fit.pool.z, state.fit.walkers.z, notable_peaks(run, state).z])
-    proposal = Proposal.of(pieces + safety_net(run, state, pieces), reach_of(reached))
+    proposal = Proposal.of([*pieces, *safety_net(run, state, pieces)], reach_of(reached))
     plain = (pieces[0].normalised(),)
     known = state.fit.pool[np.isfinite(state.fit.pool.log_l)]
     if state.fit.sampler is not None and state.fit.rounds > 1 and len(known):

@@ -42,7 +42,7 @@ SLICES = np.array([0.2, 0.5, 0.8])
 def suits(run: Context, state: State) -> bool:
     """Mixtures take far less time than the network, so they get a few rounds first."""
     fit, ndim = state.fit, run.space.ndim
-    if not fit.pilot.n_allowed:
+    if not fit.pilot.n_allowed or state.search.is_a_forest:
         return False
     if network_in(state.sampler.proposal):
         return True

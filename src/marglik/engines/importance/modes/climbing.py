@@ -32,8 +32,9 @@ class Climbers:
         self, space: LatentSpace, target: Target, chart: Bools, y: Floats, bases: Floats
     ) -> None:
         self.space, self.target, self.chart = space, target, chart
-        self.y, self.bases, self.heights = y.copy(), bases.copy(), self.height_at(y)
-        ends = to_chart(space, np.outer([-8.0, 8.0, -1.0, 1.0], np.ones(space.ndim)), chart)[0]
+        self.y, self.bases = y.copy(), bases.copy()
+        self.heights = self.height_at(y[:, None], np.arange(len(y)))[:, 0]
+        ends = to_chart(space, np.outer([-8.0, 8.0, -1.0, 1.0], np.ones(len(chart))), chart)[0]
         self.low = np.where(chart, ends[:2].min(axis=0), -np.inf)
         self.high = np.where(chart, ends[:2].max(axis=0), np.inf)
         self.unit = np.where(chart, np.abs(ends[3] - ends[2]) / 1.7, 1.0)
@@ -41,7 +42,8 @@ class Climbers:
         self.nearly, self.ran_out = np.zeros(len(y), bool), False
         self.last_step, self.last_gradient = np.zeros_like(y), np.zeros_like(y)
 
-    def height_at(self, y: Floats) -> Floats:
+    def height_at(self, y: Floats, rows: Ints) -> Floats:
+        """`y` has the shape (..., climbers, points, ndim), and `rows` says which climbers."""
         z = from_chart(self.space, y.reshape(-1, y.shape[-1]), self.chart)
         return Cloud.evaluate(z, self.target).log_p.reshape(y.shape[:-1])
 
@@ -50,7 +52,7 @@ class Climbers:
     ) -> Bools:
         """Climb; returns which climbers were stopped because `has_arrived` at a known peak."""
         arrived, limit = np.zeros(len(self.y), bool), self.target.n_calls + calls
-        ndim = self.space.ndim
+        ndim = len(self.chart)
         period = 1 + ndim // 4
         for iteration in range(iterations):
             arrived |= has_arrived(self.y, self.heights)
@@ -76,7 +78,8 @@ class Climbers:
         # Large heights are coarsely rounded, so they need longer differences.
         h = np.maximum(DIFFERENCE_STEP, 1e-6 * np.sqrt(np.abs(heights)))
         offsets = h[:, :, None] * bases.swapaxes(1, 2)
-        up, down = self.height_at(np.array([y[:, None] + offsets, y[:, None] - offsets])) - heights
+        sides = np.array([y[:, None] + offsets, y[:, None] - offsets])
+        up, down = self.height_at(sides, rows) - heights
         inside = np.isfinite(up) & np.isfinite(down)
         uphill = np.where(up > 0, up, np.where(down > 0, -down, 0.0))
         gradient = np.where(inside, (up - down) / 2, uphill) / h
@@ -86,7 +89,7 @@ class Climbers:
         newton = newton & inside.all(axis=1)
         settled = np.zeros(len(rows), bool)
         if newton.any():
-            pairs = self._pair_heights(y[newton], offsets[newton]) - heights[newton, :, None]
+            pairs = self._pair_heights(rows[newton], offsets[newton]) - heights[newton, :, None]
             hessian = (up[newton, :, None] + up[newton, None, :] - pairs) / h[newton, :, None] ** 2
             hessian = np.where(np.isfinite(hessian), hessian, 0.0)
             np.einsum("kii->ki", hessian)[:] = curvature[newton]
@@ -111,13 +114,13 @@ class Climbers:
         update = np.where(usable[:, None], update, 0.0)
         return scale[:, :, None] * (np.eye(step.shape[1]) + step[:, :, None] * update[:, None, :])
 
-    def _pair_heights(self, y: Floats, offsets: Floats) -> Floats:
-        count, ndim = y.shape
+    def _pair_heights(self, rows: Ints, offsets: Floats) -> Floats:
+        y, (count, ndim) = self.y[rows], offsets.shape[:2]
         first, second = np.triu_indices(ndim, 1)
         heights, size = np.zeros((count, ndim, ndim)), max(1, STENCIL_FLOATS // (count * ndim))
         for start in range(0, len(first), size):
             i, j = first[start : start + size], second[start : start + size]
-            heights[:, i, j] = self.height_at(y[:, None] + offsets[:, i] + offsets[:, j])
+            heights[:, i, j] = self.height_at(y[:, None] + offsets[:, i] + offsets[:, j], rows)
         return heights + heights.swapaxes(1, 2)
 
     def _line_search(self, rows: Ints, gradient: Floats) -> None:
@@ -128,7 +131,7 @@ class Climbers:
         full = np.minimum(1.0, 0.7 * longest) * 0.03 ** self.failures[rows, None]
         steps = np.minimum(full * LINE_STEPS, longest)
         points = y[:, None] + steps[:, :, None] * direction[:, None]
-        heights = self.height_at(points)
+        heights = self.height_at(points, rows)
         best = (np.arange(len(rows)), heights.argmax(axis=1))
         better = heights[best] > self.heights[rows]
         self.y[rows[better]], self.heights[rows[better]] = (

@@ -129,17 +129,17 @@ def climb(
     known: Peaks,
     allowance: Allowance,
     explored: Explored | None = None,
-    blind: bool = False,
+    bases: Floats | float | None = None,
 ) -> Peaks:
     """Climb from each start, and return the peaks that are new.
 
     Climbers borrow the shape of the best known peak, which is quick but draws them toward its
-    like. `blind` ones do not.
+    like. To prevent that, give their first `bases`, or one width for all.
     """
     ndim, limit = space.ndim, target.n_calls + int(allowance.share * target.calls_left)
-    bases: Floats = np.tile(FIRST_WIDTH * np.eye(ndim), (len(starts), 1, 1))
-    if len(known) and known.converged[0] and not blind:
-        bases[:] = known.roots[0]
+    if bases is None:
+        bases = known.roots[0] if len(known) and known.converged[0] else FIRST_WIDTH
+    bases = np.ones((len(starts), 1, 1)) * (bases if np.ndim(bases) else bases * np.eye(ndim))
     # A likelihood is most often simple in its own parameters, but their edges hamper a climber.
     bounded, found = bounded_chart(space), Peaks.none(ndim)
     charts = [bounded, np.zeros(ndim, bool)] if bounded.any() else [bounded]
@@ -213,7 +213,7 @@ def _as_peaks(climbers: Climbers, rows: list[int], limit: int) -> Peaks:
             break
         offsets = CALIBRATION_STEP * bases[unsure].swapaxes(1, 2)
         sides = np.array([y[unsure, None] + offsets, y[unsure, None] - offsets])
-        falls = heights[unsure, None] - climbers.height_at(sides)
+        falls = heights[unsure, None] - climbers.height_at(sides, np.array(rows)[unsure])
         stretch = np.clip(CALIBRATION_STEP / np.sqrt(2 * np.maximum(falls, 1e-9)), 0.7, 4).mean(
             axis=0
         )

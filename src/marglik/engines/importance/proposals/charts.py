@@ -1,6 +1,6 @@
 """Choose, coordinate by coordinate, between the latent and the natural form of a parameter."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -46,32 +46,27 @@ def bounded_chart(space: LatentSpace) -> Bools:
         return space.has_natural & (np.abs(high - low) < 4 * np.abs(upper - lower))
 
 
+def carried(
+    mapping: Callable[[Floats], Floats], centres: Floats, roots: Floats
+) -> tuple[Floats, Floats]:
+    """The centres and covariance roots of small Gaussians, after a smooth map."""
+    steps = PROBE_STEP * roots.swapaxes(1, 2)
+    up, down = (
+        mapping((centres[:, None] + sign * steps).reshape(-1, centres.shape[1])) for sign in (1, -1)
+    )
+    return mapping(centres), (up - down).reshape(roots.shape).swapaxes(1, 2) / (2 * PROBE_STEP)
+
+
 def tangent_in_chart(
     space: LatentSpace, z: Floats, roots: Floats, chart: Bools
 ) -> tuple[Floats, Floats]:
-    """Carry the centres and covariance roots of small latent Gaussians into a chart."""
-    if not chart.any():
-        return z, roots
-    ends = [to_chart(space, end, chart)[0] for end in _probe_ends(z, roots)]
-    return to_chart(space, z, chart)[0], _slopes(ends, roots)
+    return carried(lambda x: to_chart(space, x, chart)[0], z, roots) if chart.any() else (z, roots)
 
 
 def tangent_in_latent(
     space: LatentSpace, y: Floats, roots: Floats, chart: Bools
 ) -> tuple[Floats, Floats]:
-    if not chart.any():
-        return y, roots
-    ends = [from_chart(space, end, chart) for end in _probe_ends(y, roots)]
-    return from_chart(space, y, chart), _slopes(ends, roots)
-
-
-def _probe_ends(centres: Floats, roots: Floats) -> list[Floats]:
-    steps = PROBE_STEP * roots.swapaxes(1, 2)
-    return [(centres[:, None] + sign * steps).reshape(-1, centres.shape[1]) for sign in (1, -1)]
-
-
-def _slopes(ends: list[Floats], roots: Floats) -> Floats:
-    return (ends[0] - ends[1]).reshape(roots.shape).swapaxes(1, 2) / (2 * PROBE_STEP)
+    return carried(lambda x: from_chart(space, x, chart), y, roots) if chart.any() else (y, roots)
 
 
 def choose_chart(space: LatentSpace, z: Floats, shares: Floats, current: Bools) -> Bools:

@@ -33,7 +33,9 @@ class NetworkPiece:
     def scaled(self, log_factor: Floats | float) -> "NetworkPiece":
         return replace(self, log_weights=self.log_weights + log_factor)
 
-    def log_terms_in_chart(self, points: Floats, log_jacobian: Floats) -> Floats:
+    def log_terms_in_chart(
+        self, space: LatentSpace, points: Floats, log_jacobian: Floats
+    ) -> Floats:
         x, log_jacobian = self.frame.warped(points, log_jacobian)
         terms = self.network.log_densities(x, WIDTHS) + log_jacobian + self.log_weights[:, None]
         return np.where(np.isfinite(terms), terms, -np.inf)

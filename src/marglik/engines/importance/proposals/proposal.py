@@ -38,7 +38,9 @@ class Part(Protocol):
 
     def scaled(self, log_factor: Floats | float) -> Self: ...
 
-    def log_terms_in_chart(self, points: Floats, log_jacobian: Floats) -> Floats: ...
+    def log_terms_in_chart(
+        self, space: LatentSpace, points: Floats, log_jacobian: Floats
+    ) -> Floats: ...
 
     def draw(
         self, space: LatentSpace, noise: Floats, labels: Ints, rng: np.random.Generator
@@ -100,9 +102,11 @@ class Piece:
         return from_chart(space, x, self.chart)
 
     def log_terms(self, space: LatentSpace, z: Floats) -> Floats:
-        return self.log_terms_in_chart(*to_chart(space, z, self.chart))
+        return self.log_terms_in_chart(space, *to_chart(space, z, self.chart))
 
-    def log_terms_in_chart(self, points: Floats, log_jacobian: Floats) -> Floats:
+    def log_terms_in_chart(
+        self, space: LatentSpace, points: Floats, log_jacobian: Floats
+    ) -> Floats:
         x, log_jacobian = self.warped(points, log_jacobian)
         terms = self.gaussians.log_terms(x) + log_jacobian
         return np.where(np.isfinite(terms), terms, -np.inf)
@@ -150,7 +154,7 @@ class Proposal:
         """(components, n): the weighted log density of every component of every piece."""
         charted = to_charts(space, z, [piece.chart for piece in self.pieces])
         pairs = zip(self.pieces, charted, strict=True)
-        return np.vstack([piece.log_terms_in_chart(*points) for piece, points in pairs])
+        return np.vstack([piece.log_terms_in_chart(space, *points) for piece, points in pairs])
 
     def log_density(self, space: LatentSpace, z: Floats) -> Floats:
         rows = max(256, CHUNK_FLOATS // (len(self.log_weights) + space.ndim))

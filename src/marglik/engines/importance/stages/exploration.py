@@ -4,8 +4,16 @@ import numpy as np
 
 from marglik.engines.contract import Leads
 from marglik.engines.importance.cloud import Cloud
-from marglik.engines.importance.modes.multistart import multistart
-from marglik.engines.importance.modes.peaks import Allowance, Peaks, climb, has_slab
+from marglik.engines.importance.modes.multistart import multistart, tops
+from marglik.engines.importance.modes.peaks import (
+    FIRST_WIDTH,
+    Allowance,
+    Peaks,
+    climb,
+    has_slab,
+    part_way_up,
+)
+from marglik.engines.importance.proposals.fitting import fit_plain
 from marglik.engines.importance.proposals.proposal import Proposal, reach_of
 from marglik.engines.importance.running_estimate import kept_size
 from marglik.engines.importance.samplers import tempering
@@ -25,6 +33,8 @@ LAPLACE_TRIAL = 300
 CALLS_PER_PARTICLE = 60  # a guess at what tempering costs, for fitting it into a budget
 FEWEST_PARTICLES = 100
 LAST_CLIMBS = 8
+CLIMBS_PER_GUESS = 3
+GUESS_WIDTH = 1e-3  # of a climber's basis: a guess may mark a very narrow peak
 TRAIL_PER_STEP = 300
 LONGEST_TRAIL = 5000
 
@@ -43,7 +53,9 @@ def survey(run: Context, state: State) -> tuple[State, bool]:
             "-1e30 or less count as -inf). Check it, or narrow the prior to where it is allowed."
         )
     enough = exhausted or drawn.n_allowed >= min(FEWEST_ALLOWED, drawn.n)
-    return state.with_search(survey=drawn, trail=drawn.kept.weighted(0.0)), enough
+    return state.with_search(
+        survey=drawn, scattered=drawn.n, trail=drawn.kept.weighted(0.0)
+    ), enough
 
 
 def adopt(run: Context, state: State) -> State:
@@ -55,7 +67,33 @@ def adopt(run: Context, state: State) -> State:
             "The likelihood is -inf at the draws, so they are not from this model."
         )
     pool, seed = given.distinct().counted(0.5), tempering.prior_piece(run.space.ndim)
-    return state.with_fit(walkers=walkers, pool=pool, seeds=(seed,))
+    seed = fit_plain(run.space, pool.subset(LONGEST_TRAIL, run.rng), [seed], False)
+    log_z = np.median(
+        walkers.log_p - Proposal.of([seed], np.empty(0)).log_density(run.space, walkers.z)
+    )
+    state = state.with_fit(walkers=walkers, pool=pool, pool_log_z=float(log_z), seeds=(seed,))
+    return state if state.search.leads.searched else _climb_from_walkers(run, state)
+
+
+def follow_guesses(run: Context, state: State) -> State:
+    """Climb from the best few points of each guess."""
+    guesses, peaks = state.search.leads.guesses, state.search.peaks
+    tried = Cloud.evaluate(np.vstack(guesses), run.target)
+    sets = np.split(np.arange(len(tried)), np.cumsum([len(each) for each in guesses])[:-1])
+    best = [rows[np.argsort(-tried.log_l[rows])[:CLIMBS_PER_GUESS]] for rows in sets]
+    if len(starts := tried[np.concatenate(best)].allowed().z):
+        allowance = Allowance(CLIMBING_SHARE)
+        peaks += climb(run.space, run.target, starts, peaks, allowance, bases=GUESS_WIDTH)
+    return state.with_search(peaks=peaks)
+
+
+def _climb_from_walkers(run: Context, state: State) -> State:
+    space, target, peaks, walkers = run.space, run.target, state.search.peaks, state.fit.walkers
+    starts = tops(walkers, state.fit.seeds[0], space)
+    peaks += climb(space, target, starts, peaks, Allowance(1 / 4))
+    if peaks.tower_over(walkers) and target.calls_left > 20 * space.ndim**2:
+        peaks += part_way_up(space, target, peaks, starts[:1])
+    return state.with_search(peaks=peaks)
 
 
 def given_cloud(leads: Leads) -> Cloud:
@@ -69,7 +107,8 @@ def first_climbs(run: Context, state: State) -> tuple[State, bool]:
     """Climb from the survey. Also says whether that found a lone, nearly Gaussian peak."""
     space, target, trail = run.space, run.target, state.search.trail
     allowance = Allowance(CLIMBING_SHARE)
-    peaks = climb(space, target, trail.z[[trail.log_p.argmax()]], state.search.peaks, allowance)
+    peaks, start = state.search.peaks, trail.z[[trail.log_p.argmax()]]
+    peaks += climb(space, target, start, peaks, allowance, bases=FIRST_WIDTH)
     if is_plain := _is_plain(run, peaks):
         peaks += multistart(space, target, peaks, trail, climb_count(run, 0), allowance, run.rng)
     is_plain = is_plain and is_alone(run, peaks)
@@ -130,14 +169,14 @@ def temper(run: Context, state: State) -> tuple[State, bool]:
     )
     if stepped.beta < 1:
         return state, False
-    state = state.with_search(rounds=0, dry_rounds=0).with_fit(
+    state = state.with_search(rounds=0, dry_rounds=0, settled=False).with_fit(
         walkers=particles,
         pool=particles.counted(1 - stepped.worst_memory / 1.5),
         pool_log_z=stepped.log_z,
         seeds=(stepped.piece,),
         step=stepped.step,
     )
-    return state, True
+    return _climb_from_walkers(run, state), True
 
 
 def last_climbs(run: Context, state: State) -> State:
@@ -147,7 +186,7 @@ def last_climbs(run: Context, state: State) -> State:
     allowance, for_measuring = Allowance(CLIMBING_SHARE), run.target.calls_left // 3
     # One at a time, so that the budget leaves some climbs finished and not all of them half-way.
     for start in seen.z[np.argsort(-seen.log_p)][already_climbed:LAST_CLIMBS]:
-        peaks += climb(run.space, run.target, start[None], peaks, allowance, blind=True)
+        peaks += climb(run.space, run.target, start[None], peaks, allowance, bases=FIRST_WIDTH)
         if allowance.ran_out or run.target.calls_left < for_measuring:
             break
     return state.with_search(peaks=peaks, cut_short=True)

@@ -118,9 +118,10 @@ def review(run: Context, state: State) -> Review:
     error, doubts = verdict(estimate, report)
     growth, missing = (estimate.error / (AIM * run.tol)) ** 2, report.missing(estimate)
     is_heavy_tailed = estimate.tail_error > estimate.sampling_error or missing > run.tol / 2
+    is_slow = is_heavy_tailed or growth > LONGEST_EXTENSION
     return Review(
         is_done=error <= run.tol and not doubts,
-        needs_refit=bool(doubts) or is_heavy_tailed or growth > LONGEST_EXTENSION,
+        needs_refit=bool(doubts) or (is_slow and not state.search.is_a_forest),
         is_hopeless=bool(doubts) or (missing > run.tol and estimate.error < run.tol),
         draws_wanted=int(estimate.n * np.clip(growth, 1.3, LONGEST_EXTENSION)),
         heaviest=estimate.kept[np.argsort(-estimate.kept.log_w)[:OUTLIER_CLIMBS]],

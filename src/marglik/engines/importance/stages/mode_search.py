@@ -1,19 +1,17 @@
 """The stage that looks for further modes by climbing from scattered starts."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from marglik.arrays import Bools, Floats
 from marglik.engines.importance.cloud import Cloud
-from marglik.engines.importance.modes.multistart import homes, multistart, sweep, tops
+from marglik.engines.importance.modes.multistart import homes, multistart, sweep
 from marglik.engines.importance.modes.peaks import (
     CROWD,
+    FIRST_WIDTH,
     Allowance,
     Explored,
     Peaks,
     climb,
-    part_way_up,
     uncovered,
 )
 from marglik.engines.importance.proposals.charts import bounded_chart
@@ -25,8 +23,10 @@ from marglik.priors.spaces.space import LatentSpace
 
 MOST_TYPICAL = 3000
 RIDGE_SHARE = 0.2
+NOISE_PEAK = 0.01  # of the posterior
 MOST_SWEEP_DOUBLINGS = 4
-LARGEST_SWEEP = 600_000
+UNEVEN_DOUBLINGS = 4
+LARGEST_SWEEP = 320_000
 CHEAP_CLIMB_DIMENSIONS = 5
 SWEPT_DIMENSIONS = 3
 STARTS_PER_MODE = 5
@@ -34,22 +34,15 @@ MOST_BLIND_STARTS = 60
 MOST_FOLLOWED = 4
 
 
-@dataclass(frozen=True)
-class Round:
-    is_settled: bool  # enough rounds in a row have found nothing
-    was_finding_modes: bool
-
-
-def search_round(run: Context, state: State) -> tuple[State, Round]:
+def search_round(run: Context, state: State) -> State:
     """One round of multistart, wider than the last."""
     space, fit, rounds = run.space, state.fit, state.search.rounds
-    if len(fit.walkers) and not rounds:
-        state = state.with_search(peaks=_climb_from_particles(run, state))
     search, climbs = state.search, climb_count(run, rounds)
     if rounds and not search.dry_rounds:
         climbs = max(climbs, len(search.peaks.main(search.peaks.log_z)) // 2)
     allowance = Allowance(CLIMBING_SHARE)
-    found, seen = _search_once(run, state, climbs, allowance)
+    size = _sweep_size(run, state, allowance)
+    found, seen = _search_once(run, state, size, climbs, allowance)
     peaks, seeds = search.peaks + found, list(fit.seeds)
 
     # Climbers stranded along one ridge would pass for new peaks for ever.
@@ -57,6 +50,8 @@ def search_round(run: Context, state: State) -> tuple[State, Round]:
     missed = found[far_off | found.converged & uncovered(space, found, seeds, fit.pool_log_z)]
     log_total = np.logaddexp(peaks.log_z, fit.pool_log_z)
     log_negligible = log_total + np.log(NEGLIGIBLE_MASS)
+    if search.is_scanned:  # The draws will sum the noise's countless small peaks.
+        missed = missed[missed.log_masses > log_total + np.log(NOISE_PEAK)]
     if missed.log_z > log_negligible:
         missed = _off_known_hills(run, missed, peaks, log_negligible)
     dry = 0 if missed.log_z > log_negligible else search.dry_rounds + 1
@@ -67,6 +62,7 @@ def search_round(run: Context, state: State) -> tuple[State, Round]:
         typical=(search.typical + high).subset(MOST_TYPICAL, run.rng),
         rounds=rounds + 1,
         dry_rounds=dry,
+        scattered=search.scattered + size // 3,
         cut_short=search.cut_short or allowance.ran_out,
     )
 
@@ -75,10 +71,13 @@ def search_round(run: Context, state: State) -> tuple[State, Round]:
     uneven, crowded = _are_uneven(space, peaks), len(peaks.main(peaks.log_z)) > CROWD
     # Tempering that lost one mode may have lost more, though a sweep sees all in few dimensions.
     lost = dry <= rounds and space.ndim > SWEPT_DIMENSIONS
-    wanted = 1 + RUGGED_ROUNDS * (rugged or uneven or crowded) + lost
-    overflowed = peaks.is_full and peaks.log_masses[-1] > peaks.log_masses[0] - 5
+    wanted = 1 if search.is_scanned else 1 + RUGGED_ROUNDS * (rugged or uneven or crowded) + lost
+    # A scan's countless peaks of noise are left to the draws, but not modes that are all alike.
+    depth = 1 if search.is_scanned else 5
+    overflowed = peaks.is_full and peaks.log_masses[-1] > peaks.log_masses[0] - depth
     finding = _share_in_modes(missed, peaks, log_total) > max(run.tol, NEGLIGIBLE_MASS)
-    return state, Round(dry >= wanted or allowance.ran_out, overflowed or finding)
+    settled = dry >= wanted or allowance.ran_out or rounds + 1 >= run.sizes.search_rounds
+    return state.with_search(settled=settled, unsettled=overflowed or finding)
 
 
 def _off_known_hills(run: Context, missed: Peaks, peaks: Peaks, log_negligible: float) -> Peaks:
@@ -101,26 +100,21 @@ def _share_in_modes(missed: Peaks, peaks: Peaks, log_total: float) -> float:
     return float(np.exp(modes.log_z - log_total))
 
 
-def _climb_from_particles(run: Context, state: State) -> Peaks:
-    space, target = run.space, run.target
-    starts = tops(state.fit.walkers, state.fit.seeds[0], space)
-    peaks = state.search.peaks + climb(space, target, starts, state.search.peaks, Allowance(1 / 4))
-    if peaks.tower_over(state.fit.walkers) and target.calls_left > 20 * space.ndim**2:
-        peaks += part_way_up(space, target, peaks, starts[:1])
-    return peaks
+def _sweep_size(run: Context, state: State, allowance: Allowance) -> int:
+    """Only a dense sweep hits the narrowest of uneven modes, unless a scan has looked for them."""
+    uneven = not state.search.is_scanned and _are_uneven(run.space, state.search.peaks)
+    doublings = min(state.search.rounds, MOST_SWEEP_DOUBLINGS) + UNEVEN_DOUBLINGS * uneven
+    usual = min(run.sizes.sweep * 2**doublings, max(run.sizes.sweep * 4, LARGEST_SWEEP))
+    size = min(usual, run.target.calls_left // 5)
+    allowance.ran_out |= uneven and size < usual / 8
+    return size
 
 
 def _search_once(
-    run: Context, state: State, climbs: int, allowance: Allowance
+    run: Context, state: State, size: int, climbs: int, allowance: Allowance
 ) -> tuple[Peaks, Cloud]:
     """The new peaks, and the points that the climbers' starts were chosen from."""
     space, target, peaks, seen = run.space, run.target, state.search.peaks, state.search.trail
-    uneven = _are_uneven(space, peaks)
-    doublings = min(state.search.rounds + 2 * uneven, MOST_SWEEP_DOUBLINGS)
-    usual = min(run.sizes.sweep * 2**doublings, LARGEST_SWEEP)
-    size = min(usual, target.calls_left // 5)
-    # Only a dense sweep hits the narrowest modes.
-    allowance.ran_out |= uneven and size < usual / 2
     if not size and not len(state.fit.walkers):
         return Peaks.none(space.ndim), seen
     if len(peaks) and size:
@@ -133,7 +127,7 @@ def _search_once(
         count = min(STARTS_PER_MODE * (modes + 1), MOST_BLIND_STARTS)
         starts = Cloud.evaluate(run.rng.standard_normal((count, space.ndim)), target).allowed().z
         if len(starts):
-            found += climb(space, target, starts, peaks + found, allowance, explored, blind=True)
+            found += climb(space, target, starts, peaks + found, allowance, explored, FIRST_WIDTH)
     return found, seen
 
 
@@ -158,12 +152,15 @@ def _typical_floor(state: State) -> float:
 
 
 def _are_uneven(space: LatentSpace, peaks: Peaks) -> bool:
-    """Do the modes that matter differ much in width? Then a still narrower one may lie unseen."""
+    """Do separate modes differ much in width? Then a still narrower one may lie unseen."""
     modes = peaks.main(peaks.log_z)
     if len(modes) < 2:
         return False
+    laplace = modes.in_chart(space, bounded_chart(space))
+    widest = laplace.log_volumes.argmax()
+    apart = laplace.squared_distances(laplace.means)[widest] > 10 + 2 * space.ndim
     return bool(
-        np.ptp(modes.in_chart(space, bounded_chart(space)).log_volumes) > 1 + space.ndim / 3
+        (laplace.log_volumes[apart] < laplace.log_volumes[widest] - 1 - space.ndim / 3).any()
     )
 
 

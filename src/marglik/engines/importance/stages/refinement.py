@@ -12,6 +12,7 @@ from marglik.engines.importance.running_estimate import RunningEstimate
 from marglik.engines.importance.settings import (
     AIM,
     ANNEALING_VARIANCE,
+    FOREST_FITS,
     LOOSEST_FIT,
     MOST_FITS,
     MOST_TRAINING_ROUNDS,
@@ -78,7 +79,10 @@ def pilot(run: Context, state: State) -> tuple[State, Pilot] | None:
         good = needed <= max(cost, run.sizes.smallest_measure)
         stalled = len(variances) > 4 and min(variances[-2:]) > PROGRESS * min(variances[:-2])
         stalled &= needed < 25 * size or estimate.effective_size < 20 or len(variances) > 6
-        stalled |= rounds >= MOST_FITS and len(variances) > 1
+        stalled |= (
+            rounds >= (FOREST_FITS if state.search.is_a_forest else MOST_FITS)
+            and len(variances) > 1
+        )
     # Annealing also shortens a heavy tail, which more draws would do only slowly.
     heavy = estimate.variance * (3 if estimate.k > UNUSABLE_K else 1) > ANNEALING_VARIANCE
     found = Pilot(steady and good, stalled or run.target.calls_left < 4 * size, heavy)
