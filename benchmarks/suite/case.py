@@ -58,13 +58,13 @@ class Problem:
         self.log_likelihood(np.zeros((1, self.ndim)))
 
 
-def read_data(name: str) -> np.ndarray:
+def read_data(name: str, **options) -> np.ndarray:
     """A CSV file of the MARGLIK_DATA folder, as an array with named columns."""
     default = Path(__file__).resolve().parents[3] / "shared" / "data"
     folder = Path(os.environ.get("MARGLIK_DATA", default))
     if not (folder / name).exists():
         raise DataMissing(f"{name} is not in MARGLIK_DATA ({folder})")
-    return np.genfromtxt(folder / name, delimiter=",", names=True)
+    return np.genfromtxt(folder / name, delimiter=",", names=True, **options)
 
 
 def log_normal(x, mean, sd, xp=np):
