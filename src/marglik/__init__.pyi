@@ -49,7 +49,11 @@ from .results.comparison import Comparison as Comparison
 from .results.components import Component as Component
 from .results.files.storage import load as load
 from .results.posterior import Posterior as Posterior
+from .results.predictions.fit import FitCheck as FitCheck
+from .results.predictions.prediction import Prediction as Prediction
 from .results.result import Result as Result
 from .results.reweighting.sensitivity import Sensitivity as Sensitivity
+from .results.tension import Tension as Tension
+from .results.tension import tension as tension
 from .runtime.progress import Progress as Progress
 from .verdict import Caveat as Caveat
