@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 
 import marglik as ml
+from marglik.engines.contract import Estimate
 from tests.results import made
 
 SCRIPT = "<script>document.title='ran'</script>"
@@ -68,3 +69,30 @@ def bumps():
         mock=mock,
     )
     return made.weighed(model, model.space.sample(20_000, np.random.default_rng(0)))
+
+
+@cache
+def many_groups(n=3000, n_draws=600):
+    """An effect for each of many labelled groups, listed before the scalars that matter most."""
+    y = np.random.default_rng(0).normal(0, 2**0.5, n)
+    y[17] = 12
+    scalars = {"rate": ml.LogUniform(0.01, 100), "noise": ml.HalfNormal(1)}
+
+    def draws(count, rng):
+        effect = rng.normal(y / 2, 0.5**0.5, (n_draws, n))
+        latents = rng.normal(size=(2, n_draws, 1))
+        pairs = zip(scalars.items(), latents, strict=True)
+        return {"effect": effect} | {name: prior.from_latent(z) for (name, prior), z in pairs}
+
+    model = ml.Model(
+        {"effect": lambda p: ml.Normal(0, 1, shape=n), **scalars},
+        lambda p: stats.norm.logpdf(y, p["effect"]).sum(axis=1),
+        vectorized=True,
+        name="groups",
+        labels={"effect": [[f"site {at}" for at in range(n)]]},
+    )
+    rng = np.random.default_rng(1)
+    points = model.space.to_latent(draws(n_draws, rng), rng)
+    log_z = stats.norm.logpdf(y, 0, 2**0.5).sum()
+    estimate = Estimate(log_z, 0.02, points, np.zeros(n_draws), model.evaluate(points))
+    return made.wrap(model, estimate)

@@ -61,7 +61,7 @@ def test_the_page_reads_well_and_names_stay_text(make, n_models, browser, tmp_pa
         assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
         assert not complaints
         assert page.locator("script").count() == 0
-        assert cases.SCRIPT in page.inner_text("h1")
+        assert (cases.SCRIPT if n_models == 1 else "No winner yet") in page.inner_text("h1")
         sections = page.eval_on_selector_all("section", "all => all.map(each => each.id)")
         assert sections == ["answer", "why", "sensitivity", "models", "provenance"]
         assert page.locator(".runs tbody tr").count() == n_models

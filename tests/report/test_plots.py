@@ -89,7 +89,8 @@ def test_a_parameter_that_spans_decades_is_drawn_by_its_log():
     model = ml.Model({"$s": ml.LogUniform(1e-6, 1e6)}, lambda p: 0 * p["$s"], vectorized=True)
     ((ax,),) = report.plot_corner(made.sampled(model, n=2000))
     assert line(ax, "prior")[1] == pytest.approx(np.full(36, 1 / 12))
-    assert "log₁₀ $s" in drawn_text(ax)
+    assert ax.get_xscale() == "log"
+    assert "$s" in drawn_text(ax)
 
 
 def test_mock_has_data_a_band_and_residuals():

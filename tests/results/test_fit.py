@@ -21,6 +21,9 @@ def test_the_best_fit_is_that_of_least_squares(ready_made):
         assert result.to_json()["fit"]["chi_squared_p_value"] == pytest.approx(
             stats.chi2.sf(squares, 35)
         )
+        quoted = result.to_json()["fit"]["best_fit"]
+        assert quoted == pytest.approx({f"c[{at}]": c for at, c in enumerate(exact)}, abs=1e-4)
+        assert f"The best fit has c[0] = {exact[0]:.4f}" in result.summary()
         assert f"chi-squared is {squares:.1f} on 35" in " ".join(result.summary().split())
 
 

@@ -12,7 +12,7 @@ from marglik.report import style
 from marglik.report.style import BLUE, FAINT, INK, LITERAL, MUTED, ORANGE, PALE_BLUE, RED, SMALL
 from marglik.results.comparison import Comparison
 from marglik.results.text import model_probability
-from marglik.text.digits import nats
+from marglik.text.digits import nats, with_error
 
 MOST_ROWS = 10
 NAME_WIDTH = 24
@@ -84,7 +84,9 @@ def plot_fit_penalty(
         note: dict[str, Any] = {"fontsize": SMALL - 1, "textcoords": "offset points"}
         if not in_view[row]:
             behind = -ends[row, 0]
-            label = f"← {nats(behind, 1)} behind" if np.isfinite(behind) else "no estimate"
+            error = comparison.log_bayes_factor(comparison.best, result.name)[1]
+            gap = nats(behind, 1) if error < 1 else with_error(behind, error)
+            label = f"← {gap} behind" if np.isfinite(behind) else "no estimate"
             place = ("axes fraction", "data")
             ax.annotate(label, (0, row), (4, 0), xycoords=place, va="center", color=MUTED, **note)
         elif np.isfinite(result.information):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -12,6 +11,7 @@ from markupsafe import Markup
 from marglik._version import __version__
 from marglik.errors import InputError
 from marglik.report import style
+from marglik.report.array_plot import plot_array
 from marglik.report.atom_plots import families_of, plot_components, plot_counts
 from marglik.report.comparison_plots import plot_fit_penalty, plot_probabilities, rows_height
 from marglik.report.corner_plot import corner_size, plot_corner
@@ -23,6 +23,7 @@ from marglik.report.sensitivity_plot import plot_sensitivity
 from marglik.results import text
 from marglik.results.comparison import Comparison
 from marglik.results.files.archive import PathLike, replacing
+from marglik.results.posterior import FIRST_ELEMENTS, LEVEL, tails_of
 from marglik.results.predictions.fit import POOR_FIT
 from marglik.results.result import Result
 from marglik.results.reweighting.sensitivity import WIDENING, Sensitivity, sensitivity
@@ -37,22 +38,28 @@ MODELS_EXPLAINED = 3
 MODELS_SWEPT = 5
 MODELS_DETAILED = 3
 CORNER_PARAMETERS = 4
+ARRAYS_PLOTTED = 2
+LONGEST_ARRAY_SWEPT = 100
 
 
-def write_report(comparison: Comparison | Result, path: PathLike) -> None:
-    """Write the page for a comparison or one result. It needs no network and holds no script."""
+def write_report(comparison: Comparison | Result, path: PathLike, *, level: float = LEVEL) -> None:
+    """Write the page for a comparison or one result. It needs no network and holds no script.
+
+    `level` is that of the parameters' intervals.
+    """
+    tails_of(level)
     if isinstance(comparison, Result):
         comparison = Comparison({comparison.name: comparison})
     if not isinstance(comparison, Comparison):
         raise InputError(
             f"A report needs a Comparison or a Result, not {type(comparison).__name__}."
         )
-    page = _render(comparison)
+    page = _render(comparison, level)
     with replacing(path) as file:
         file.write(page.encode())
 
 
-def _render(comparison: Comparison) -> str:
+def _render(comparison: Comparison, level: float) -> str:
     environment = Environment(
         loader=PackageLoader("marglik.report"),
         autoescape=True,
@@ -81,12 +88,13 @@ def _render(comparison: Comparison) -> str:
         sweep_images=_present(_sweep_images(sweeps)),
         colours=style.SERIES,
         details=[
-            (result, _present(_model_images(result, result is ranked[0])))
+            (result, _present(_model_images(result, result is ranked[0], level)))
             for result in ranked[:MODELS_DETAILED]
         ],
         versions=list(dict.fromkeys(_spelled(result.versions, " ") for result in ranked)),
         spelled=_spelled,
         text=text,
+        level=level,
         digits=digits,
         version=__version__,
         limits={"unfolded": ROWS_UNFOLDED, "caveats": MOST_CAVEATS, "swept": MODELS_SWEPT},
@@ -107,7 +115,8 @@ def _sweeps(comparison: Comparison) -> Sensitivity:
         {name: comparison[name] for name in leaders},
         [weights[name] for name in leaders],
     )
-    found = sensitivity(Comparison(results, prior if any(prior) else None), most=len(style.SERIES))
+    table = Comparison(results, prior if any(prior) else None)
+    found = sensitivity(table, most=len(style.SERIES), longest=LONGEST_ARRAY_SWEPT)
     if comparison.winner is None:  # Perhaps because of a model that is not among the leaders.
         sweeps = tuple(replace(sweep, has_winner=False, turning_points=()) for sweep in found)
         return replace(found, sweeps=sweeps)
@@ -152,7 +161,7 @@ def _sweep_images(sweeps: Sensitivity) -> Iterator[Image | None]:
     )
 
 
-def _model_images(result: Result, is_best: bool) -> Iterator[Image | None]:
+def _model_images(result: Result, is_best: bool, level: float) -> Iterator[Image | None]:
     yield image(
         "Data against Mock",
         "Mock is the posterior mean of the noise-free data, so its band leaves out the noise.",
@@ -163,8 +172,8 @@ def _model_images(result: Result, is_best: bool) -> Iterator[Image | None]:
     for name in families:
         yield from _atom_images(result, name)
     counts = {f"count of {name}" for name in families}
-    scalars = (label for label, _ in result.posterior.scalars() if label not in counts)
-    if names := list(islice(scalars, CORNER_PARAMETERS)):
+    leading = result.posterior.leading_scalars(CORNER_PARAMETERS + len(counts))
+    if names := [label for label, _ in leading if label not in counts][:CORNER_PARAMETERS]:
         yield image(
             "Posterior and prior",
             "The flatter a prior lies under its posterior, the larger the Occam penalty. "
@@ -172,6 +181,9 @@ def _model_images(result: Result, is_best: bool) -> Iterator[Image | None]:
             lambda figure: plot_corner(result, names, figure=figure),
             corner_size(len(names)),
         )
+    arrays = [name for name, size in result.posterior.sizes.items() if size > FIRST_ELEMENTS]
+    for name in arrays[:ARRAYS_PLOTTED]:
+        yield _array_image(result, name, level)
     if result.trusted and not is_best:
         return
     yield image(
@@ -183,6 +195,14 @@ def _model_images(result: Result, is_best: bool) -> Iterator[Image | None]:
         "Weights",
         "Healthy when no large share of the weight lies to the right of nearly all the draws.",
         lambda figure: plot_weights(result, ax=figure.add_subplot()),
+    )
+
+
+def _array_image(result: Result, name: str, level: float) -> Image | None:
+    return image(
+        f"Each element of {name}",
+        f"There are {result.posterior.sizes[name]:,}.",
+        lambda figure: plot_array(result, name, level=level, ax=figure.add_subplot()),
     )
 
 

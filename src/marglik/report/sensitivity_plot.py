@@ -15,7 +15,7 @@ from marglik.results.comparison import Comparison
 from marglik.results.result import Result
 from marglik.results.reweighting.sweep import Sweep
 
-NOTE_WIDTH = 64
+NOTE_WIDTH = 72
 MOST_REASONS = 2
 
 
@@ -52,7 +52,7 @@ def plot_sensitivity(
     ax.grid(axis="y", color=FAINT)
     ax.set_xlabel("width of the prior, relative to the one stated")
     if show == "bayes_factor":
-        ax.set_ylabel("log Bayes factor, winner against next")
+        ax.set_ylabel("log B, winner against next")
         _shade_losing_side(ax)
     else:
         ax.set_ylabel("change in log Z")

@@ -17,6 +17,7 @@ from marglik.priors.rows import take_rows
 
 LEVEL = 0.95
 INTERVAL = (0.025, 0.975)
+ONE_SD_LEVELS = (0.1587, 0.5, 0.8413)
 # How much of a long array a table shows, when it cannot show everything.
 FIRST_ELEMENTS = 8
 
@@ -125,6 +126,13 @@ class Posterior:
         columns = self.scalars() if most is None else self.leading_scalars(most)
         weights, tails = self.weights, tails_of(level)
         return [statistics_of(label, column, weights, tails) for label, column in columns]
+
+    def median_and_spread(self, name: str) -> Floats:
+        """(2, *shape): the median, and half the central 68%. Any posterior has these."""
+        low, median, high = np.quantile(
+            self.values[name], ONE_SD_LEVELS, axis=0, weights=self.weights, method="inverted_cdf"
+        )
+        return np.array([median, (high - low) / 2])
 
     def categories(self, coded: Container[str] = ()) -> Iterator[tuple[str, dict[str, float]]]:
         """Each label's probability, largest first, for text and the numbers named in `coded`."""

@@ -14,13 +14,16 @@ from marglik.priors.atoms.values import AtomValues
 from marglik.results.landscape import Landscape, traced
 from marglik.results.live_model import LiveModel
 from marglik.results.posterior import AxisLabels, Posterior, shares
-from marglik.results.predictions.fit import FitCheck, check_predictor
+from marglik.results.predictions.best_fit import of_predictor
+from marglik.results.predictions.fit import MOST_DATA, FitCheck, check_predictor
 from marglik.results.predictions.predictor import Predictor, SavedPredictor
 from marglik.results.prior_record import PriorRecord
 from marglik.verdict import Caveat
 
 if TYPE_CHECKING:
     from marglik.results.components import Component
+
+MOST_QUOTED = 12  # values of a best fit, in one sentence
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -90,6 +93,17 @@ class ResultRecord:
         if self.data is None or (predictor := self.predictor) is None:
             return self.simulated_fit
         return check_predictor(predictor, self.posterior, self.data)
+
+    @cached_property
+    def best_point(self) -> dict[str, float]:
+        """Label -> value at a ready-made model's best fit, if it is small enough to be quoted."""
+        predictor, posterior, data = self.predictor, self.posterior, self.data
+        if predictor is None or data is None or len(data) > MOST_DATA or not len(posterior):
+            return {}
+        if not 0 < sum(posterior.sizes.get(name, 0) for name in predictor.free) <= MOST_QUOTED:
+            return {}
+        point = Posterior(of_predictor(predictor, posterior, data), labels=self.labels)
+        return {k: float(v[0]) for name in predictor.free for k, v in point.elements(name)}
 
     @property
     def trusted(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from marglik.numerics.weights import effective_size
 from marglik.priors.families.discrete import Categorical
-from marglik.results.posterior import LEVEL, element_label, is_numeric, tails_of
+from marglik.results.posterior import LEVEL, Statistics, element_label, is_numeric, tails_of
 from marglik.results.predictions.fit import POOR_FIT
 from marglik.results.record import ResultRecord
 from marglik.results.standings import Standings
@@ -18,7 +18,8 @@ from marglik.text.digits import level_percent, nats, odds, p_value, percent, to_
 from marglik.text.words import counted, listed, quoted
 from marglik.verdict import Caveat
 
-MOST_PARAMETERS = 30
+MOST_PARAMETERS, MOST_ARRAYS = 30, 10
+DRAWS_FOR_SDS = 400
 MOST_DATA, FIRST_DATA = 12, 4
 MOST_MODELS = 30
 MOST_LABELS = 8
@@ -172,6 +173,13 @@ def _coverage(subject: str, share: float, prior: str) -> str:
 def fit_sentences(result: ResultRecord) -> Iterator[str]:
     if (fit := result.fit) is None:
         return
+    if point := result.best_point:
+        rows = {row.name: row for row in result.posterior.statistics(MOST_PARAMETERS)}
+        values = (
+            f"{label} = {to_spread(value, rows[label].sd / 10 if label in rows else 0)}"
+            for label, value in point.items()
+        )
+        yield f"The best fit has {', '.join(values)}."
     if fit.chi_squared_p_value is not None:
         yield (
             f"At the best fit, chi-squared is {fit.chi_squared:.1f} on "
@@ -208,19 +216,24 @@ def prior_blocks(result: ResultRecord) -> Iterator[Block]:
         yield "The prior is cut by a constraint, and renormalised."
 
 
+def rounded(row: Statistics) -> list[str]:
+    """To the digits that the sd supports, but a positive quantity that spans decades is never 0."""
+    return [
+        to_spread(value, min(row.sd, abs(value)) if row.low > 0 else row.sd) for value in row[1:]
+    ]
+
+
 def parameter_blocks(result: ResultRecord, level: float = LEVEL) -> Iterator[Block]:
     if has_too_few_draws(result):
         return
     posterior = result.posterior
-    rows = [
-        (row.name, *(to_spread(value, row.sd) for value in row[1:]))
-        for row in posterior.statistics(MOST_PARAMETERS, level)
-    ]
+    rows = [(row.name, *rounded(row)) for row in posterior.statistics(MOST_PARAMETERS, level)]
     if rows:
         low, high = map(level_percent, tails_of(level))
         yield Table(("parameter", "mean", "sd", low, "median", high), rows)
     if hidden := sum(posterior.sizes.values()) - len(rows):
         yield f"... and {hidden:,} more: result.to_frame() has them all."
+        yield from _array_blocks(result, {row[0] for row in rows})
     coded = [key for key, record in result.priors.items() if isinstance(record.prior, Categorical)]
     for name, shares in islice(posterior.categories(coded), MOST_PARAMETERS):
         likeliest = islice(shares.items(), MOST_LABELS)
@@ -234,6 +247,30 @@ def parameter_blocks(result: ResultRecord, level: float = LEVEL) -> Iterator[Blo
                 if share >= LEAST_SHARE
             ]
             yield Table((f"count of {name}", "probability"), rows, left=())
+
+
+def _array_blocks(result: ResultRecord, shown: set[str]) -> Iterator[Block]:
+    """One row for each array that the table of parameters cuts short."""
+    posterior, weights = result.posterior, result.posterior.weights
+    rows: list[tuple[str, ...]] = []
+    for name, size in posterior.sizes.items():
+        if size == 1 or len(rows) == MOST_ARRAYS:
+            continue
+        values = posterior.values[name]
+        if posterior.element_label(name, tuple(n - 1 for n in values.shape[1:])) in shown:
+            continue
+        with np.errstate(all="ignore"):
+            means = np.tensordot(weights, values, 1)
+            sd = float(np.median(values[posterior.spread_rows(DRAWS_FOR_SDS)].std(axis=0)))
+        extremes = np.unravel_index([means.argmin(), means.argmax()], means.shape)
+        places = map(tuple, np.transpose(extremes).tolist())
+        ends = [
+            f"{to_spread(means[at], sd)} at {posterior.element_label(name, at)[len(name) :]}"
+            for at in places
+        ]
+        rows.append((name, f"{size:,}", *ends, to_spread(sd, sd)))
+    if rows:
+        yield Table(("array", "elements", "lowest mean", "highest mean", "typical sd"), rows)
 
 
 def component_blocks(result: ResultRecord) -> Iterator[Block]:

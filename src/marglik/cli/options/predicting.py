@@ -107,7 +107,7 @@ class Request:
             return None
         columns = {str(name): column.to_numpy() for name, column in self.rows.items()}
         for predictor in predictors:
-            own = getattr(predictor, "data_x", None)
+            own: Any = getattr(predictor, "data_x", None)
             if len(columns) == 1 and np.ndim(own) == 1:
                 return next(iter(columns.values()))
             for name, values in getattr(predictor, "inputs", {}).items():

@@ -127,7 +127,7 @@ class RunOptions:
         if self.report:
             from marglik.report import write_report
 
-            write_report(comparison, self.report)
+            write_report(comparison, self.report, level=self.level)
             say(f"Wrote the report to {self.report}", err=True)
         if self._request is not None:
             try:

@@ -32,7 +32,8 @@ def to_arviz(result: ResultRecord) -> Any:
     if result.data is not None:
         groups["observed_data"] = {"data": result.data}
     is_old = arviz.__version__.startswith("0.")
-    exported = arviz.from_dict(**groups) if is_old else arviz.from_dict(groups)
+    axes = _axes(result, draws)
+    exported = arviz.from_dict(**groups, **axes) if is_old else arviz.from_dict(groups, **axes)
     exported.posterior.attrs.update(
         inference_library="marglik",
         log_z=result.log_z,
@@ -41,6 +42,18 @@ def to_arviz(result: ResultRecord) -> Any:
         warnings="\n".join(map(str, result.warnings)),
     )
     return exported
+
+
+def _axes(result: ResultRecord, draws: Values) -> dict[str, Any]:
+    """The labels of elements, under the names that ArviZ gives to axes."""
+    labels = {name: axes for name, axes in result.labels.items() if name in draws}
+    dims = {name: [f"{name}_dim_{at}" for at in range(len(axes))] for name, axes in labels.items()}
+    coords = {
+        dim: list(axis)
+        for name in labels
+        for dim, axis in zip(dims[name], labels[name], strict=True)
+    }
+    return {"dims": dims, "coords": coords}
 
 
 def _as_arrays(draws: Values) -> Values:

@@ -21,7 +21,8 @@ def _headlines(result: ResultRecord) -> dict[str, Any]:
 def _fit(result: ResultRecord) -> dict[str, Any] | None:
     if (fit := result.fit) is None:
         return None
-    return plain(fit) | {"chi_squared_p_value": fit.chi_squared_p_value, "is_poor": fit.is_poor}
+    more = {"chi_squared_p_value": fit.chi_squared_p_value, "is_poor": fit.is_poor}
+    return plain(fit) | more | {"best_fit": plain(result.best_point) or None}
 
 
 def comparison_document(table: Standings) -> dict[str, Any]:

@@ -29,6 +29,7 @@ TURNING_PRECISION = 1e-4
 SLOPE_STEP = 0.2
 # Stricter than for one comparison, since a sweep looks at a dozen widths.
 ERRORS_THAT_SEPARATE = 3.0
+TOO_LONG = "the array is long (the method sensitivity() will sweep it)"
 WIDENING = (
     "A prior is widened past the ground that was searched only where the likelihood showed one "
     "peak and fell toward that ground."
@@ -73,8 +74,12 @@ def sensitivity(
     model: str | None = None,
     factors: Sequence[float] | None = None,
     most: int | None = None,
+    longest: int | None = None,
 ) -> Sensitivity:
-    """`Comparison.sensitivity`, for at most `most` priors, the leading models' first."""
+    """`Comparison.sensitivity`, for at most `most` priors, the leading models' first.
+
+    Arrays of more than `longest` elements are left out.
+    """
     grid = None if factors is None else _checked(factors)
     groups: dict[tuple[str, str], dict[str, Width]] = defaultdict(dict)
     reasons: dict[str, list[str]] = defaultdict(list)
@@ -85,7 +90,11 @@ def sensitivity(
             if len(result.posterior.values) or not len(result.posterior):
                 reasons[reason].append(name)
             continue
-        for width in widths_of(result):
+        sizes = result.posterior.sizes
+        too_long = [key for key in result.priors if longest and sizes.get(key, 0) > longest]
+        if too_long:
+            reasons[TOO_LONG] += too_long
+        for width in widths_of(result, too_long):
             known.append(width.label)
             if parameter in (None, width.label, width.name):
                 if width.obstacle:

@@ -1,6 +1,6 @@
 """The priors of a result whose width can be changed, and why the others' cannot."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -91,8 +91,10 @@ class Width:
         return {self.name: entry}
 
 
-def widths_of(result: ResultRecord) -> Iterator[Width]:
+def widths_of(result: ResultRecord, left_out: Container[str] = ()) -> Iterator[Width]:
     for name, record in result.priors.items():
+        if name in left_out:
+            continue
         entry = record.prior
         for attribute in entry.attributes if isinstance(entry, Atoms) else [None]:
             yield _examined(Width(name, entry, attribute), result)
