@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from marglik.arrays import Seed
 from marglik.results import averages, text
 from marglik.results.data import check_same_data as check_same_data
-from marglik.results.files import documents, export, packing
+from marglik.results.files import documents, export, latex_export, packing
 from marglik.results.files.archive import PathLike
 from marglik.results.posterior import LEVEL
 from marglik.results.predictions.prediction import Prediction
@@ -86,6 +86,10 @@ class Comparison(Standings[Result]):
     def to_markdown(self, path: PathLike | None = None) -> str:
         """The table and its explanation as Markdown, written to `path` if given."""
         return export.written(export.markdown_text(text.comparison_blocks(self, most=None)), path)
+
+    def to_latex(self, path: PathLike | None = None) -> str:
+        """The table as a LaTeX `tabular`, written to `path` if given."""
+        return export.written(latex_export.of_comparison(self), path)
 
     def save(self, path: PathLike) -> None:
         """Write every result, and the model prior, to one file that `marglik.load` reads."""

@@ -9,7 +9,14 @@ from warnings import warn
 from marglik.arrays import Seed
 from marglik.errors import InputError, UntrustedResultWarning
 from marglik.results import averages, text
-from marglik.results.files import arviz_export, documents, packing
+from marglik.results.files import (
+    arviz_export,
+    documents,
+    export,
+    getdist_export,
+    latex_export,
+    packing,
+)
 from marglik.results.files.archive import PathLike
 from marglik.results.posterior import LEVEL, Statistics
 from marglik.results.predictions import best_fit
@@ -110,6 +117,15 @@ class Result(ResultRecord):
     def to_arviz(self) -> Any:
         """The posterior draws for ArviZ, which must be installed."""
         return arviz_export.to_arviz(self)
+
+    def to_latex(self, path: PathLike | None = None, level: float = LEVEL) -> str:
+        """The table of parameters as a LaTeX `tabular`, written to `path` if given."""
+        return export.written(latex_export.of_result(self, level), path)
+
+    def to_getdist(self, root: PathLike) -> None:
+        """Write the weighted draws as the files that `getdist.loadMCSamples(root)` reads."""
+        getdist_export.write_getdist(self, root)
+        warn_if_untrusted(self)
 
     def save(self, path: PathLike) -> None:
         """Write a file that `marglik.load` and `marglik report` read."""

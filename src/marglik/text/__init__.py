@@ -1,1 +1,1 @@
-"""Paragraphs and tables, names in sentences, rounding to an error, and plain JSON values."""
+"""Paragraphs and tables, names in sentences, rounding to an error, LaTeX and JSON."""

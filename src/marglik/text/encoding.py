@@ -13,9 +13,14 @@ def encodable(text: str, stream: Any) -> str:
     return text.translate({ord(letter): _stand_in(letter) for letter in lacking})
 
 
-def _stand_in(letter: str) -> str:
-    match unicodedata.name(letter, "").split():
+def greek_name(letter: str) -> str | None:
+    """`beta` or `Omega`; None for any other letter. The micro sign counts as mu."""
+    match unicodedata.name(letter.replace("\N{MICRO SIGN}", "\u03bc"), "").split():
         case ["GREEK", case, "LETTER", name]:
             name = name.replace("LAMDA", "LAMBDA")
             return name.lower() if case == "SMALL" else name.capitalize()
-    return STAND_INS.get(letter, ascii(letter)[1:-1])
+    return None
+
+
+def _stand_in(letter: str) -> str:
+    return greek_name(letter) or STAND_INS.get(letter, ascii(letter)[1:-1])

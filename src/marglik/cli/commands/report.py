@@ -8,6 +8,7 @@ import typer
 
 from marglik.cli.options.flags import PREDICTION_FLAGS, file_or_folder
 from marglik.cli.options.shared import RunOptions, with_run_options
+from marglik.cli.terminal import say
 from marglik.errors import InputError
 
 
@@ -36,6 +37,17 @@ def report(
     markdown: Annotated[
         Path | None, typer.Option(help="Also write the table as Markdown.", metavar="FILE.md")
     ] = None,
+    latex: Annotated[
+        Path | None,
+        typer.Option(
+            help="Also write the table, and the best model's parameters, for LaTeX.",
+            metavar="FILE.tex",
+        ),
+    ] = None,
+    getdist: Annotated[
+        Path | None,
+        typer.Option(help="Also write each model's draws here, for GetDist.", metavar="FOLDER"),
+    ] = None,
     json: Annotated[
         bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")
     ] = False,
@@ -45,7 +57,9 @@ def report(
     """Compare saved results, and write an HTML page that says why the winner won."""
     import zipfile
 
-    for path in (page, csv, markdown):
+    from marglik.results.files.export import written
+
+    for path in (page, csv, markdown, latex):
         if path is not None and (path.suffix == ".mlk" or zipfile.is_zipfile(path)):
             raise InputError(
                 f"{path} names saved results, not a page or a table. Give another name."
@@ -56,8 +70,26 @@ def report(
         comparison.to_csv(csv)
     if markdown is not None:
         comparison.to_markdown(markdown)
+    if latex is not None:
+        tables = [comparison.to_latex()] if len(comparison) > 1 else []
+        tables.append(comparison[comparison.best].to_latex(level=run.level))
+        written("\n".join(tables), latex)
+    if getdist is not None:
+        _write_chains(comparison, getdist)
     run.json, run.report = json, page
     run.finish(comparison, show_winner=len(comparison.results) == 1)
+
+
+def _write_chains(comparison: Any, folder: Path) -> None:
+    from marglik.results.files.getdist_export import distinct_names, write_getdist
+
+    sampled = tuple(name for name in comparison if comparison[name].posterior.sizes)
+    if not sampled:
+        raise InputError("--getdist: no model here has draws of numeric parameters.")
+    for name, stem in zip(sampled, distinct_names(sampled), strict=True):
+        root = folder / stem
+        write_getdist(comparison[name], root)
+        say(f"Wrote the draws of {name!r} for GetDist, with the root {root}", err=True)
 
 
 def _files_in(run: Path) -> list[Path]:
