@@ -5,13 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import marglik as ml
 from marglik.results.files.archive import read_archive, write_archive
 from marglik.results.posterior import Posterior
-from tests.results import made
+from tests.results import made, polynomials
 
-SAMPLE = Path(__file__).with_name("format-1.mlk")
+# Files as releases wrote them, which are never made again.
+SAMPLES = Path(__file__).with_name("samples")
+SAMPLE = SAMPLES / "format-1.mlk"
 
 
 @pytest.mark.parametrize(
@@ -60,6 +63,35 @@ def test_the_sample_of_format_1_still_loads():
     assert [caveat.code for caveat in wider.warnings] == ["assumes_no_new_mode"]
     assert list(atoms.count_probabilities("peaks")) == [0, 1, 2, 3]
     assert atoms.priors["peaks"].prior.max_count == 3
+
+
+def test_format_1_keeps_dependent_priors_constraints_and_mocks(tmp_path):
+    path = SAMPLES / "format-1-dependent.mlk"
+    assert read_archive(path, "results").version == 1
+    ml.load(path).save(tmp_path / "again.mlk")
+    table = ml.load(tmp_path / "again.mlk")
+    assert table.to_json() == ml.load(path).to_json()
+    groups, y = table["groups"], [1.0, 2.0, 0.5]
+    narrower = groups.with_prior({"effect": lambda p: ml.Normal(p["mean"], 0.8, shape=3)})
+    for result, sd in ((groups, 1), (narrower, 0.8)):
+        exact = stats.multivariate_normal(cov=1 + (1 + sd**2) * np.eye(3)).logpdf(y)
+        assert result.trusted
+        assert abs(result.log_z - exact) < 4 * result.log_z_error
+    assert (groups.data.tolist(), groups.mock_band.shape) == (y, (2, 3))
+    assert all(words in groups.summary() for words in ("gap", "Effects are in metres."))
+    assert table["positive"].constraint is not None
+    ml.report.write_report(table, tmp_path / "report.html")
+
+
+@pytest.mark.usefixtures("_polynomials_are_ready_made")
+def test_the_sample_of_format_2_still_loads():
+    assert read_archive(SAMPLES / "format-2.mlk", "results").version == 2
+    ready, plain = ml.load(SAMPLES / "format-2.mlk").results.values()
+    mean, sd = polynomials.predicted(polynomials.simulated((1, 2, 1.5)), 1, [2.0])
+    assert ready.predict([2.0]).mean == pytest.approx(mean, abs=0.1 * sd[0])
+    assert list(ready.to_frame().index) == ["c[level]", "c[slope]"]
+    assert (ready.fit.is_poor, plain.fit.is_poor) == (True, True)
+    assert ready.with_prior({"c": ml.Normal(0, 30, shape=2)}).trusted
 
 
 def test_damage_is_reported_or_harmless(tmp_path):
