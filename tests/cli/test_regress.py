@@ -94,3 +94,16 @@ def test_bad_input_exits_with_status_2(regress, words, message):
     done = regress(*words)
     assert (done.exit_code, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+@pytest.mark.parametrize("flags", [[], ["--jzs"], ["--g-prior=n"]])
+@pytest.mark.parametrize("words", [["y ~ age", "y ~ body mass"], ["y ~ . - sick", "--all-subsets"]])
+def test_predictions_and_averages(regress, table, tmp_path, words, flags):
+    (tmp_path / "new.csv").write_text("age,body mass\n0,1\n")
+    done = regress(*words, *flags, "--predict", str(tmp_path / "new.csv"), "--average", "--json")
+    slope, level = np.polyfit(*table.dropna()[["body mass", "y"]].T.to_numpy(), 1)
+    (row,) = pd.read_csv(tmp_path / "new-predicted.csv").to_dict("records")
+    assert row["mean"] == pytest.approx(level + slope, abs=0.12)
+    assert row["new_low"] < row["low"] < row["mean"] < row["high"] < row["new_high"]
+    averages = json.loads(done.stdout)["averaged_coefficients"]
+    assert averages["body mass"]["mean"] == pytest.approx(slope, abs=0.1)

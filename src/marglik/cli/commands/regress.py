@@ -1,6 +1,7 @@
 """`marglik regress`: which predictors do the data support?"""
 
 import re
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -19,7 +20,7 @@ def _column(meaning: str) -> Any:
     return typer.Option(metavar="COLUMN", help=meaning, rich_help_panel=_COLUMNS)
 
 
-@comparing
+@comparing(predicts=True)
 def regress(
     data: Data,
     formulas: Annotated[
@@ -46,6 +47,9 @@ def regress(
     top: Annotated[
         int, typer.Option(min=0, help="How many subsets to list; 0 for all, and all groups.")
     ] = 10,
+    average: Annotated[
+        bool, typer.Option("--average", help="Also give the coefficients averaged over the models.")
+    ] = False,
     exposure: Annotated[str | None, _column("For counts: the time or size behind each.")] = None,
     trials: Annotated[str | None, _column("How many trials the successes are out of.")] = None,
     weights: Annotated[str | None, _column("How often each row occurred.")] = None,
@@ -127,8 +131,9 @@ def regress(
 ) -> None:
     """Compare regression formulas: which predictors do the data support?"""
     from marglik.cli.regression_output import show_comparison, show_ranking
-    from marglik.models._regression.jzs.ranking import rank_by_jzs, rank_subsets_by_jzs
+    from marglik.models._regression.jzs.ranking import Integrator, rank_by_jzs, rank_subsets_by_jzs
     from marglik.models._regression.models import models_of
+    from marglik.models._regression.predictor import why_no_predictor
     from marglik.models._regression.priors import Choices
     from marglik.models._regression.study import Roles, Study
     from marglik.models._regression.subsets import rank_subsets
@@ -146,6 +151,10 @@ def regress(
     if (jzs or g_prior is not None) and (run.out or run.report):
         flag = "--jzs" if jzs else "--g-prior"
         raise InputError(f"--out and --report hold log Z, which {flag} lacks. Use --json.")
+    if paired and run.predict:
+        raise InputError(
+            f"A paired test is of differences, and does not predict. Write (1 | {paired}) instead."
+        )
     g = None if g_prior is None else _number_or_word(g_prior)
     scales = dict(map(_named_scale, jzs_scale or ()))
     choices = Choices(dict(map(_named_prior, prior or ())), width, conjugate)
@@ -153,19 +162,24 @@ def regress(
     order = None if levels is None else levels.split(",")
     roles = Roles(exposure, trials, weights, errors, order, paired, dates)
     study = Study(frame, formulas, family or "gaussian", roles)
+    for formula in study.formulas if run.predict else ():
+        if cause := why_no_predictor(study.whole_design(formula)[0]):
+            raise InputError(cause)
+    # Some of the JZS integrals are of priors alone, and have nothing to predict.
+    integrator = Integrator(replace(run, _request=None).compare, run.tol, run.seed)
 
     if jzs and all_subsets:
-        ranking = rank_subsets_by_jzs(study, choices, scales, model_prior, run.compare)
+        ranking = rank_subsets_by_jzs(study, choices, scales, model_prior, integrator)
     elif all_subsets:
         ranking = rank_subsets(study, choices, g, model_prior, run.compare)
     elif jzs:
-        ranking = rank_by_jzs(study, choices, scales, run.compare)
+        ranking = rank_by_jzs(study, choices, scales, integrator)
     elif g is not None:
         ranking = rank_by_g_prior(study, choices, g)
     else:
-        show_comparison(models_of(study, choices), study, run, all_groups=not top)
+        show_comparison(models_of(study, choices), study, run, not top, average)
         return
-    show_ranking(ranking, top if top and all_subsets else None, study, run)
+    show_ranking(ranking, top if top and all_subsets else None, study, run, not top, average)
 
 
 def _named_prior(text: str) -> tuple[str, Any]:

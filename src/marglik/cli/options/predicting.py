@@ -71,7 +71,7 @@ class Request:
                 except InputError as error:
                     raise InputError(f"{self.source}: {error}") from error
 
-    def write(self, comparison: Comparison, level: float) -> None:
+    def write(self, comparison: Comparison, level: float, is_pooled: bool = False) -> None:
         from marglik.results.files.export import write_frame
         from marglik.text.digits import level_percent
         from marglik.text.words import counted
@@ -89,7 +89,7 @@ class Request:
         if self.rows is not None and not isinstance(x, dict):
             frame = frame.rename(columns={"x": self.rows.columns[0]})
         write_frame(frame, self.target)
-        averaged = ", averaged over the models," if len(comparison) > 1 else ""
+        averaged = ", averaged over the models," if is_pooled or len(comparison) > 1 else ""
         say(
             f"Wrote predictions{averaged} for {counted(len(frame), 'row')} of "
             f"{self.source or 'the data'} to {self.target}, with {level_percent(level)} intervals",

@@ -112,15 +112,18 @@ class RunOptions:
             say(note, err=True)
         say(as_json(document) if self.json else text)
 
-    def write(self, comparison: Comparison) -> None:
-        """The second half: --out, --report, --predict and the exit status."""
+    def write(self, comparison: Comparison, pooled: Comparison | None = None) -> None:
+        """The second half: --out, --report, --predict and the exit status.
+
+        `pooled` predicts instead, where `comparison` holds only the best of many models.
+        """
         # These call the model's functions again, and what they print must stay out of the JSON.
         with stdout_to_stderr() if self.json else nullcontext():
-            self._write_files(comparison)
+            self._write_files(comparison, pooled)
         if not comparison.trusted:
             raise typer.Exit(NOT_TRUSTED)
 
-    def _write_files(self, comparison: Comparison) -> None:
+    def _write_files(self, comparison: Comparison, pooled: Comparison | None) -> None:
         if self.out:
             comparison.save(self.out)
             say(f"Saved the results in {self.out}", err=True)
@@ -131,7 +134,7 @@ class RunOptions:
             say(f"Wrote the report to {self.report}", err=True)
         if self._request is not None:
             try:
-                self._request.write(comparison, self.level)
+                self._request.write(pooled or comparison, self.level, pooled is not None)
             except InputError as error:
                 if comparison.trusted:
                     raise

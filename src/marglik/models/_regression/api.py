@@ -8,7 +8,7 @@ from marglik.arrays import Seed
 from marglik.errors import InputError
 from marglik.inference import compare
 from marglik.model import Model
-from marglik.models._regression.jzs.ranking import rank_by_jzs, rank_subsets_by_jzs
+from marglik.models._regression.jzs.ranking import Integrator, rank_by_jzs, rank_subsets_by_jzs
 from marglik.models._regression.models import models_of
 from marglik.models._regression.priors import Choices
 from marglik.models._regression.ranking import Ranking
@@ -116,7 +116,8 @@ def all_subsets(
         return rank_subsets(study, choices, g, model_prior, run)
     if g is not None:
         raise InputError("Give g or jzs, not both.")
-    return rank_subsets_by_jzs(study, choices, {} if jzs is True else jzs, model_prior, run)
+    scales = {} if jzs is True else jzs
+    return rank_subsets_by_jzs(study, choices, scales, model_prior, Integrator(run, tol, rng))
 
 
 def g_prior(
@@ -151,7 +152,7 @@ def jzs(
     """
     study = Study(data, _as_list(formulas), roles=Roles(weights=weights, paired=paired))
     run = partial(compare, tol=tol, rng=rng, workers=workers)
-    return rank_by_jzs(study, Choices(), scales or {}, run)
+    return rank_by_jzs(study, Choices(), scales or {}, Integrator(run, tol, rng))
 
 
 def _as_list(formulas: Iterable[str]) -> Sequence[str]:

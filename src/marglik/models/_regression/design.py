@@ -1,12 +1,14 @@
 """One formula's numbers: its columns, its groups, and the QR factor that sums up its rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
 from marglik.arrays import Floats, Ints
 from marglik.errors import InputError
+from marglik.models._regression.formula import Parsed
 from marglik.models._regression.response import Response
 from marglik.tables.cells import listed
 
@@ -26,6 +28,7 @@ class Grouping:
     effects: tuple[str, ...]
     matrix: Floats  # (n, q)
     blocks: tuple[tuple[int, ...], ...]  # the effects that are correlated with each other
+    columns: tuple[str, ...] = ()  # the aliases whose combinations are the groups
 
     @property
     def n_effects(self) -> int:
@@ -53,11 +56,16 @@ class Design:
     centres: Floats  # (k,): what was subtracted from each column
     offset: Floats  # (n,)
     triangle: Floats  # (k + 1, k + 1): R of the QR of the matrix beside the centred `target`
+    # What the columns were made from, and the day from which each column of dates counts.
+    parsed: Parsed
+    variables: pd.DataFrame
+    origins: Mapping[str, pd.Timestamp]
     # Interactions with a category, which lose the columns that have no rows to estimate them.
     reducible: frozenset[str] = frozenset()
     groupings: tuple[Grouping, ...] = ()
     hypothesis: Hypothesis | None = None
     notes: tuple[str, ...] = ()
+    dropped: Mapping[str, str] = field(default_factory=dict)  # empty cells' columns -> their terms
 
     @property
     def n_rows(self) -> int:
@@ -85,12 +93,12 @@ class Design:
 
     def identified(self) -> "Design":
         """Without the columns of empty cells. Any other column that is redundant is refused."""
-        design, dropped = self, []
+        design, dropped = self, {}
         while (at := first_redundant(design.triangle[:, :-1])) is not None:
             if design.terms[at] not in self.reducible:
                 design._require_rows()
                 raise InputError(design._redundancy(at))
-            dropped.append(design.names[at])
+            dropped[design.names[at]] = design.terms[at]
             design = design.only([i for i in range(len(design.names)) if i != at], self.formula)
         design._require_rows()
         if not dropped:
@@ -99,7 +107,7 @@ class Design:
             f"In {self.formula!r}, the rows cannot tell {listed(dropped, 6)} from the other "
             "terms, as when a combination of categories is empty, so that is left out."
         )
-        return replace(design, notes=(*self.notes, note))
+        return replace(design, notes=(*self.notes, note), dropped=dropped)
 
     def _require_rows(self) -> None:
         needed = len(self.names) + self.response.needs_a_spare_row

@@ -1,7 +1,7 @@
 """A regression's posterior as its user thinks of it: coefficients, sds and the groups' effects."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,10 +10,11 @@ import pandas as pd
 
 from marglik.models._regression.families import DISPERSION, NOISE_DF
 from marglik.models._regression.priors import LEVEL, NOISE, WHITENED
-from marglik.results.posterior import Statistics
+from marglik.results.posterior import LEVEL as INTERVAL_LEVEL
+from marglik.results.posterior import Statistics, tails_of
 from marglik.results.result import Result
 from marglik.text.blocks import Block, Table
-from marglik.text.digits import to_spread
+from marglik.text.digits import level_percent, percent, to_spread
 
 MOST_GROUPS_SHOWN = 20
 _EFFECT = re.compile(r"\((.+) \| (.+)\)")
@@ -21,21 +22,19 @@ _EFFECT = re.compile(r"\((.+) \| (.+)\)")
 _INNER = re.compile(rf"{LEVEL}|{WHITENED}|g\(.*\)|sd\({LEVEL} \| .*")
 
 
-def estimates_of(result: Result) -> pd.DataFrame:
+def estimates_of(result: Result, level: float = INTERVAL_LEVEL) -> pd.DataFrame:
     """The coefficients, then the groups' sds and correlations, then the noise."""
     values = result.posterior.values
     names = [name for name in values if values[name].ndim == 1 and not _INNER.fullmatch(name)]
     kept = {name: values[name] for name in sorted(names, key=_place)}
-    rows = replace(result.posterior, values=kept).statistics()
+    rows = replace(result.posterior, values=kept, labels={}).statistics(level=level)
     return pd.DataFrame(rows, columns=Statistics._fields).set_index("name")
 
 
-def effects_of(
-    result: Result, labels: Mapping[str, Sequence[Sequence[Any]]]
-) -> dict[str, dict[str, dict[str, dict[str, float]]]]:
+def effects_of(result: Result) -> dict[str, dict[str, dict[str, dict[str, float]]]]:
     """Grouping -> group -> effect -> its mean and sd."""
     effects: dict[str, Any] = {}
-    weights = result.posterior.weights
+    weights, labels = result.posterior.weights, result.labels
     for name, draws in result.posterior.values.items():
         if name in labels and (found := _EFFECT.fullmatch(name)):
             means = weights @ draws
@@ -46,15 +45,24 @@ def effects_of(
     return effects
 
 
-def estimate_blocks(name: str, estimates: pd.DataFrame) -> Iterator[Block]:
+def estimate_blocks(name: str, estimates: pd.DataFrame, level: float) -> Iterator[Block]:
     if estimates.empty:
         return
     yield f"Estimates for {name}:"
     yield Table(
-        ("coefficient", "mean", "sd", "2.5%", "97.5%"),
+        ("coefficient", "mean", "sd", *map(level_percent, tails_of(level))),
+        [(str(label), *_cells(row)) for label, row in estimates.iterrows()],
+    )
+
+
+def average_blocks(averages: pd.DataFrame, level: float) -> Iterator[Block]:
+    """Of the frame that `coefficients` gives."""
+    yield "Averaged over the models, with 0 for a coefficient that a model lacks:"
+    yield Table(
+        ("coefficient", "probability", "mean", "sd", *map(level_percent, tails_of(level))),
         [
-            (str(label), *(to_spread(row[key], row["sd"]) for key in ("mean", "sd", "low", "high")))
-            for label, row in estimates.iterrows()
+            (str(label), percent(row["probability"]), *_cells(row))
+            for label, row in averages.loc[sorted(averages.index, key=_place)].iterrows()
         ],
     )
 
@@ -69,6 +77,10 @@ def effect_blocks(effects: Mapping[str, Any], show_all: bool) -> Iterator[Block]
         )
         if len(shown) < len(groups):
             yield f"... and {len(groups) - len(shown):,} more: --top 0 and --json give them all."
+
+
+def _cells(row: pd.Series) -> list[str]:
+    return [to_spread(row[key], row["sd"]) for key in ("mean", "sd", "low", "high")]
 
 
 def _cell(mean: float, sd: float) -> str:

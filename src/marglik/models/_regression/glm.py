@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg, special
 
 from marglik.arrays import Floats, Ints, Values
+from marglik.errors import InputError
 from marglik.models._regression.design import Design
 from marglik.models._regression.families import Ordinal, StudentT, link_for
 from marglik.models._regression.gaussian import level_and_spread
@@ -15,9 +16,11 @@ from marglik.models._regression.links import LINKS, Link
 from marglik.models._regression.parts import Parts
 from marglik.models._regression.priors import Choices, Coefficients, coefficients_for
 from marglik.models._regression.rows import (
+    MOST_SUMMARISED_COEFFICIENTS,
     SPARE_RADIUS,
     Rows,
     Summarised,
+    blocks,
     distinct_rows,
     summarise,
 )
@@ -66,6 +69,10 @@ class Setup:
         distinct, codes = np.unique(rows.y, return_inverse=True)
         constant = partial(_constant, log_ways, distinct, np.bincount(codes, rows.weights))
         coefficients = coefficients_for(design, choices, level, link.scale)
+        if clashes := link.priors.keys() & set(design.names):
+            raise InputError(
+                f"The name {clashes.pop()!r} has its own meaning here. Rename the column."
+            )
         return cls(design, link, level, coefficients, rows, source, constant)
 
     def derived(self, values: Values) -> Values:
@@ -87,6 +94,20 @@ class Likelihood:
             rows = replace(self.rows, link=link) if isinstance(self.rows, Rows) else self.rows
             log_l = self.constant(link) + rows.log_likelihood(points)
         return np.where(np.isnan(log_l), -np.inf, log_l)  # Where a parameter leaves the floats.
+
+    def gradient(self, values: Values) -> Values:
+        """For rows that are not summarised."""
+        assert isinstance(self.rows, Rows)
+        points = self.coefficients.stacked(values) @ self.to_orthogonal.T
+        link, slope = self.link.at(values), np.zeros_like(points)
+        own: Values = {}
+        with np.errstate(all="ignore"):
+            for part in map(self.rows.only, blocks(len(self.rows.y), len(points))):
+                eta = points @ part.matrix.T + part.offset
+                slope += (link.slope_and_weight(eta, part.y)[0] * part.weights) @ part.matrix
+                for name, more in link.gradient(eta, part.y, part.weights).items():
+                    own[name] = own.get(name, 0) + more
+        return {**self.coefficients.unstacked(slope @ self.to_orthogonal), **own}
 
 
 def glm_parts(design: Design, choices: Choices) -> Parts:
@@ -110,7 +131,14 @@ def glm_parts(design: Design, choices: Choices) -> Parts:
             summary = _summary(rows, coefficients, to_orthogonal, best_fit)
     likelihood = Likelihood(coefficients, to_orthogonal, summary or rows, link, setup.constant)
     priors = {**coefficients.priors, **link.priors}
-    return Parts(priors, likelihood, coefficients, link, setup.derived, notes, scatter)
+    options = (
+        {"gradient": likelihood.gradient}
+        if len(design.names) > MOST_SUMMARISED_COEFFICIENTS
+        else {}
+    )
+    return Parts(
+        priors, likelihood, coefficients, link, setup.derived, notes, scatter, options=options
+    )
 
 
 def _constant(log_ways: float, y: Floats, counts: Floats, link: Link) -> Floats:

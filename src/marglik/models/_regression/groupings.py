@@ -87,7 +87,8 @@ def _grouping(formula: Parsed, terms: list[GroupTerm], variables: pd.DataFrame) 
         matrices.append(built.matrix)
     codes, labels = groups_of(variables, terms[0].grouping)
     name = formula.restored(":".join(terms[0].grouping))
-    return Grouping(name, labels, codes, tuple(effects), np.hstack(matrices), tuple(blocks))
+    matrix = np.hstack(matrices)
+    return Grouping(name, labels, codes, tuple(effects), matrix, tuple(blocks), terms[0].grouping)
 
 
 def _check(grouping: Grouping, formula: str, response: Response, families: Sequence[str]) -> None:

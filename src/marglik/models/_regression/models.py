@@ -16,10 +16,13 @@ from marglik.models._regression.glm import glm_parts
 from marglik.models._regression.mixed.generalised import generalised_parts
 from marglik.models._regression.mixed.linear import linear_parts
 from marglik.models._regression.mixed.spreads import effect_name
+from marglik.models._regression.noise import Noise
 from marglik.models._regression.parts import Parts
+from marglik.models._regression.predictor import predictor_of, why_no_predictor
 from marglik.models._regression.priors import CUTPOINTS, LEVEL, Choices, Coefficients
 from marglik.models._regression.response import COUNTS
 from marglik.models._regression.study import Study
+from marglik.results.predictions.predictor import Predictor
 from marglik.verdict import Caveat
 
 MOST_MOCK_ROWS = 2000
@@ -41,8 +44,10 @@ def models_for(
         for family in families:
             name = whole.formula if len(families) == 1 else f"{whole.formula} [{family}]"
             design = _with_exposure(whole) if family in COUNTS else whole
-            parts = _parts_for(design, replace(choices, family=family))
-            models[name], reviews[name] = _model(name, design, parts), parts.reviews
+            own = replace(choices, family=family)
+            parts = _parts_for(design, own)
+            predictor = _predictor(whole, own, parts)
+            models[name], reviews[name] = _model(name, design, parts, predictor), parts.reviews
             misfits[name] = parts.scatter and parts.scatter.caveat(name)
             known += [*parts.coefficients.names, *parts.link.priors, *parts.other_prior_names]
             known += [CUTPOINTS] * (family == "ordinal")
@@ -70,8 +75,16 @@ def _with_exposure(design: Design) -> Design:
     return design if exposure is None else replace(design, offset=design.offset + np.log(exposure))
 
 
-def _model(name: str, design: Design, parts: Parts) -> Model:
+def _predictor(design: Design, choices: Choices, parts: Parts) -> Predictor | None:
+    inner = [name for name, prior in parts.priors.items() if prior.shape or LEVEL in name]
+    noise = Noise.chosen(choices, 1.0)
+    known_sd = float(np.sqrt(noise.known_variance)) if noise.prior is None else None
+    return predictor_of(design, choices.family, inner, known_sd)
+
+
+def _model(name: str, design: Design, parts: Parts, predictor: Predictor | None) -> Model:
     response, options = design.response, dict(parts.options)
+    notes = [*response.notes, *design.notes, *parts.coefficients.notes, *parts.notes]
     if design.hypothesis is not None:
         options["constraint"] = _constraint(design.formula, design.hypothesis, parts.coefficients)
     if len(response.values) <= MOST_MOCK_ROWS and parts.priors:
@@ -83,7 +96,8 @@ def _model(name: str, design: Design, parts: Parts) -> Model:
         name=name,
         data=response.values,
         derived=parts.derived if parts.priors else None,
-        notes=[*response.notes, *design.notes, *parts.coefficients.notes, *parts.notes],
+        notes=notes if predictor else [*notes, why_no_predictor(design)],
+        predict=predictor,
         **options,
     )
 

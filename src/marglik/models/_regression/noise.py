@@ -98,6 +98,23 @@ class Noise:
                 break
         return log_z, spans
 
+    def log_integrals(self, log_marginal: LogMarginal, n_models: int) -> Floats:
+        return self.integrate(log_marginal, n_models)[0]
+
+    def one_draw_each(
+        self, log_marginal: LogMarginal, n_models: int, rng: np.random.Generator
+    ) -> Floats:
+        """A posterior draw of the variance from each model."""
+        if self.prior is None:
+            return np.full(n_models, self.known_variance)
+        spans = self.integrate(log_marginal, n_models)[1]
+        grid, step = np.linspace(*spans.T, 4 * GRID_POINTS, retstep=True, axis=1)
+        models = np.arange(n_models)
+        heights = self._heights(log_marginal, models, grid)
+        latent = grid[models, (heights + rng.gumbel(size=grid.shape)).argmax(axis=1)]
+        latent += step * rng.uniform(-0.5, 0.5, n_models)
+        return self.variance({self.name: self.prior.from_latent(latent[:, None])})
+
     def draws(
         self, log_marginal: LogMarginal, span: Floats, n: int, rng: np.random.Generator
     ) -> Values:

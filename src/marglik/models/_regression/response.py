@@ -1,7 +1,7 @@
 """The response, the columns that go with it, and the check that it suits its family."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -49,6 +49,7 @@ class Response:
     exposure: Floats | None = None
     levels: tuple[str, ...] = ()  # of an ordinal response, lowest first
     needs_a_spare_row: bool = True  # from which to learn the noise
+    role_names: Mapping[str, str] = field(default_factory=dict)  # "trials" -> its column, and so on
 
     @cached_property
     def n_rows(self) -> int:

@@ -70,6 +70,7 @@ class Study:
         self._refuse_idle(roles)
 
         notes = list(frame.attrs.get("notes", ()))
+        self.origins: dict[str, pd.Timestamp] = {}
         self._rows = self._complete_rows(frame, roles.dates, notes)
         self.variables = pd.DataFrame(
             {
@@ -113,7 +114,9 @@ class Study:
         triangle = weighted_triangle(matrix, target, response.weights)
         design = Design(
             *(formula.text, response, built.names, built.terms, has_intercept),
-            *(matrix, centres, offset, triangle, reducible, groupings),
+            *(matrix, centres, offset, triangle, formula, self.variables, self.origins),
+            reducible=reducible,
+            groupings=groupings,
             notes=tuple(notes),
         )
         return design, built
@@ -143,12 +146,14 @@ class Study:
         for at in positions_in([everything, grouping]):
             name = find_column(frame, frame.columns[at])
             as_categories = f"C({alias(at)}" in everything or alias(at) not in everything
-            columns[name] = variable(frame, name, as_categories, dates, notes)
+            columns[name], origin = variable(frame, name, as_categories, dates, notes)
+            if origin is not None:
+                self.origins[name] = origin
         for role, name in self.roles.items():
-            is_label = role == "paired"
-            columns[name] = (
-                variable(frame, name, True, dates, notes) if is_label else numbers_of(frame, name)
-            )
+            if role == "paired":
+                columns[name], _ = variable(frame, name, True, dates, notes)
+            else:
+                columns[name] = numbers_of(frame, name)
         used = pd.DataFrame(columns, index=frame.index)
         complete = complete_rows(used, notes, 2 if self.roles else MIN_ROWS)
         if "weights" in self.roles:
@@ -190,7 +195,15 @@ class Study:
             self._positive("exposure"),
             levels,
             needs_a_spare_row=errors is None and not counts,
+            role_names=self._trials_name(trials) | self.roles,
         )
+
+    def _trials_name(self, trials: Floats | None) -> dict[str, str]:
+        """In new rows, the trials of `cbind(hits, n - hits)` are `n`."""
+        if trials is None:
+            return {}
+        alike = (name for name, column in self._rows.items() if np.array_equal(column, trials))
+        return {"trials": next(alike, "trials")}
 
     def _shared_response(self) -> tuple[str, pd.Series]:
         first = self.formulas[0]

@@ -1,6 +1,6 @@
 """Every subset of a formula's terms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,15 +13,22 @@ from formulaic import Formula
 
 from marglik.arrays import Bools, Floats, Ints
 from marglik.errors import InputError
+from marglik.models._regression.closed_forms import ClosedForm, Default, Zellner, batches
 from marglik.models._regression.design import Design, redundant, triangle_of
 from marglik.models._regression.estimates import estimates_of
 from marglik.models._regression.formula import Parsed
 from marglik.models._regression.models import models_for
-from marglik.models._regression.noise import Noise
-from marglik.models._regression.priors import LEVEL_WIDTH, NOISE, Choices
-from marglik.models._regression.ranking import TOP, Ranking, Runner, posterior_shares
+from marglik.models._regression.pooled import drawn_result, pooled
+from marglik.models._regression.priors import NOISE, Choices
+from marglik.models._regression.ranking import (
+    TOP,
+    Ranking,
+    Runner,
+    posterior_shares,
+    supported_shares,
+)
 from marglik.models._regression.study import Study
-from marglik.models._regression.zellner import checked_g, g_estimates, g_note, log_bayes_factors
+from marglik.models._regression.zellner import checked_g, g_estimates, g_note
 
 MAX_TERMS = 22
 MAX_SEPARATE_MODELS = 2**10
@@ -29,7 +36,6 @@ MODEL_PRIORS = {
     "uniform": "Every subset is equally likely beforehand.",
     "by-size": "Every number of terms is equally likely beforehand.",
 }
-_BATCH = 1024
 
 
 class Subsets:
@@ -62,11 +68,13 @@ class Subsets:
         self.codes, self.notes = codes, [MODEL_PRIORS[model_prior]]
         self._column_bits = np.array([1 << self.terms.index(t) for t in self.design.terms[1:]], int)
         self._fits: tuple[Floats, Ints] | None = None
+        self._dropped: Mapping[str, str] = {}
+        self.total = float(np.square(self.design.triangle[1:, -1]).sum())  # about the mean
         self._most_slopes = self.design.n_rows - 1 - self.design.response.needs_a_spare_row
         if len(self._column_bits) > self._most_slopes:
             self._keep_those_that_fit()
         else:
-            self.design.identified()  # Refuses terms that duplicate each other.
+            self._dropped = self.design.identified().dropped  # Refuses duplicated terms.
         sizes = np.bitwise_count(self.codes)
         self.log_prior = -np.log(np.bincount(sizes)[sizes]) * (model_prior == "by-size")
 
@@ -101,7 +109,12 @@ class Subsets:
             with suppress(InputError):
                 design = self.design_of(at)
                 residuals[at], sizes[at] = design.triangle[-1, -1] ** 2, len(design.names) - 1
-        return residuals, sizes
+        self._fits = residuals, sizes
+        return self._fits
+
+    def scores(self, form: ClosedForm | None) -> Floats:
+        """NaN, for not known, if there is no closed form."""
+        return form.scores(*self.least_squares()) if form else np.full(len(self.codes), np.nan)
 
     def to_calculate(self, scores: Floats) -> Ints:
         """The best few subsets or, if the scores are not all known, every one."""
@@ -120,23 +133,35 @@ class Subsets:
     def ranking(
         self,
         scores: Floats,
+        form: ClosedForm | None,
         has_log_z: bool,
-        estimates: pd.DataFrame,
+        estimates: Callable[[float], pd.DataFrame],
         notes: Sequence[str],
         results: Mapping[str, Any],
     ) -> Ranking:
-        shares = posterior_shares(scores, self.log_prior)
+        shares = supported_shares(self.name, scores, self.log_prior, results)
         inclusion = {
             term: min(float(shares @ (self.codes >> bit & 1)), 1.0)
             for bit, term in enumerate(self.terms)
         }
+        average = None
+        if form is not None and len(results) < len(scores):
+            whole = replace(self.design, dropped=self._dropped)
+            average = partial(pooled, whole, form, shares, self._columns_of)
         return Ranking(
             *(self.name, scores, self.log_prior, has_log_z, estimates, (*notes, *self.notes)),
             inclusion_probabilities=inclusion,
             results=dict(results),
             _null_score=float(scores[0]),
             _reference=0 if self.formula.groups else None,
+            _average=average,
         )
+
+    def _columns_of(self, at: int) -> list[int]:
+        columns = [0, *(1 + np.flatnonzero(self._slopes(at))).tolist()]
+        if len(columns) == 1 + self.least_squares()[1][at]:
+            return columns
+        return [self.design.names.index(name) for name in self.design_of(at).names]
 
     def _present(self, at: int) -> list[bool]:
         return [bool(self.codes[at] >> bit & 1) for bit in range(len(self.terms))]
@@ -161,47 +186,22 @@ def rank_subsets(
 ) -> Ranking:
     subsets = Subsets(study, model_prior)
     design, known = subsets.design, [*subsets.design.names, *subsets.terms]
+    form: ClosedForm | None = None
     if g is not None:
-        g = checked_g(g, choices, study)
-        residuals, sizes = subsets.least_squares()
-        scores = log_bayes_factors(residuals / residuals[0], sizes, design.n_rows, g)
+        form = Zellner(design.n_rows, subsets.total, g := checked_g(g, choices, study))
+        scores = subsets.scores(form)
         best = subsets.design_of(subsets.best(scores))
         notes = [*design.response.notes, *best.notes, g_note(g)]
-        return subsets.ranking(scores, False, g_estimates(best, g), notes, {})
-    scores = np.full(len(subsets.codes), np.nan)
+        ranking = subsets.ranking(scores, form, False, partial(g_estimates, best, g), notes, {})
+        return replace(ranking, _winner=partial(drawn_result, best, form))
     is_plain = study.families == ("gaussian",) and not design.groupings
     if is_plain and design.response.errors is None and choices.prior.keys() <= set(NOISE):
-        scores = _default_log_z(subsets, choices)
+        form = Default(design.n_rows, subsets.total, choices)
+    scores = subsets.scores(form)
     designs = map(subsets.design_of, subsets.to_calculate(scores))
     results = run(models_for(designs, choices, study.families, known)).results
     if np.isnan(scores).any():
         scores = np.array([result.log_z for result in results.values()])
-    winner = results[subsets.name(subsets.best(scores))]
-    return subsets.ranking(scores, True, estimates_of(winner), winner.notes, results)
-
-
-def _default_log_z(subsets: Subsets, choices: Choices) -> Floats:
-    """Under the default prior on the slopes, log Z depends only on their number and their fit."""
-    residuals, sizes = subsets.least_squares()
-    n_rows, total = subsets.design.n_rows, residuals[0]
-    noise = Noise.chosen(choices, np.sqrt(total / n_rows))
-
-    def log_marginal(batch: Ints, models: Ints, variance: Floats) -> Floats:
-        residual, size = residuals[batch[models], None], sizes[batch[models], None]
-        unit = n_rows * variance if choices.conjugate else total
-        along_slopes = variance + choices.width**2 * unit
-        return -0.5 * (
-            n_rows * np.log(2 * np.pi)
-            + np.log(variance + LEVEL_WIDTH**2 * unit)
-            + size * np.log(along_slopes)
-            + (total - residual) / along_slopes
-            + (n_rows - 1 - size) * np.log(variance)
-            + residual / variance
-        )
-
-    numbers = batches(np.arange(len(sizes)))
-    return np.concatenate([noise.integrate(partial(log_marginal, b), len(b))[0] for b in numbers])
-
-
-def batches(numbers: Ints) -> list[Ints]:
-    return np.split(numbers, range(_BATCH, len(numbers), _BATCH))
+    best_result = results[subsets.name(subsets.best(scores))]
+    estimates = partial(estimates_of, best_result)
+    return subsets.ranking(scores, form, True, estimates, best_result.notes, results)

@@ -33,7 +33,9 @@ class Evaluated:
         return kind is Factor.Kind.CATEGORICAL
 
 
-def evaluate(formula: Parsed, side: Any, variables: pd.DataFrame) -> Evaluated:
+def evaluate(
+    formula: Parsed, side: Any, variables: pd.DataFrame, must_be_finite: bool = True
+) -> Evaluated:
     """`side` is a part of the formula, or the `spec` of one that was evaluated before."""
     with explained(formula.text, formula.columns), np.errstate(all="ignore"):
         built = side.get_model_matrix(
@@ -44,7 +46,7 @@ def evaluate(formula: Parsed, side: Any, variables: pd.DataFrame) -> Evaluated:
     # Every number is a float by now, but a category called 4 should not be shown as 4.0.
     names = tuple(formula.restored(re.sub(r"\.0\]", "]", name)) for name in spec.column_names)
     terms = tuple(formula.restored(t) for t, columns in spec.term_indices.items() for _ in columns)
-    if not np.isfinite(matrix).all():
+    if must_be_finite and not np.isfinite(matrix).all():
         row, at = np.argwhere(~np.isfinite(matrix))[0]
         raise InputError(
             f"{names[at]} is not a finite number on {place(variables, row)}. "
@@ -60,27 +62,30 @@ def label(value: Any) -> str:
 
 def variable(
     frame: pd.DataFrame, name: str, as_categories: bool, dates: str | None, notes: list[str]
-) -> Any:
-    """A column as floats or as categories."""
+) -> tuple[Any, pd.Timestamp | None]:
+    """A column as floats or as categories and, for dates, the day from which they count."""
     column = frame[name]
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.array
+        return column.array, None
     if column.dtype.kind in "biufc" or (holds_numbers(frame, name) and not as_categories):
-        return numbers_of(frame, name)
+        return numbers_of(frame, name), None
     if column.dtype.kind == "m":
         notes.append(f"{name!r} is measured in days.")
-        return (column / pd.Timedelta(days=1)).to_numpy()
+        return (column / pd.Timedelta(days=1)).to_numpy(), None
     if holds_dates(column) and not as_categories:
         times = time_column(frame, name, dates=dates)
         notes += [*times.notes, f"{name!r} is measured in days from {times.label(0)}."]
-        return times.values
-    return _categories(column, name, notes)
+        return times.values, times.origin
+    return _categories(column, name, notes), None
+
+
+def spaced_alike(column: pd.Series) -> pd.Series:
+    return as_text(column).str.replace("[\\s\u00a0]+", " ", regex=True)
 
 
 def _categories(column: pd.Series, name: str, notes: list[str]) -> pd.Categorical:
     """Spacing cannot be seen, so it never parts two categories. Case might be meant to."""
-    text = as_text(column).str.replace("[\\s\u00a0]+", " ", regex=True)
-    categories = pd.Categorical(text.replace("", None))
+    categories = pd.Categorical(spaced_alike(column).replace("", None))
     levels = categories.categories
     plain = levels.str.normalize("NFKC").str.casefold().str.rstrip(".,;")
     if len(alike := levels[plain.duplicated(keep=False)]):

@@ -4,8 +4,9 @@ Its priors on the intercept and the noise are improper. They cancel from a Bayes
 leave no log Z.
 """
 
+from dataclasses import replace
+from functools import partial
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,29 +14,47 @@ from scipy import linalg, special
 
 from marglik.arrays import Floats
 from marglik.errors import InputError
+from marglik.models._regression.closed_forms import Zellner
 from marglik.models._regression.design import Design
+from marglik.models._regression.pooled import drawn_result
 from marglik.models._regression.priors import Choices
 from marglik.models._regression.ranking import Ranking
 from marglik.models._regression.study import Study
+from marglik.results.comparison import Comparison
+from marglik.results.posterior import tails_of
 
 
 def rank_by_g_prior(study: Study, choices: Choices, g: float | str) -> Ranking:
-    n_rows, g = study.response.n_rows, checked_g(g, choices, study)
-    scores, estimates, notes = [], [], list(study.response.notes)
+    g, scores, notes = checked_g(g, choices, study), [], list(study.response.notes)
     for design in study.designs():
         if not design.has_intercept:
             raise InputError(f"The g-prior needs an intercept, which {design.formula!r} lacks.")
-        squares = np.square(design.triangle[:, -1])
-        scores.append(log_bayes_factors(squares[-1] / squares.sum(), len(squares) - 2, n_rows, g))
-        estimates.append(g_estimates(design, g))
+        residual, size = design.triangle[-1, -1] ** 2, len(design.names) - 1
+        scores.append(_form(design, g).scores(np.array(residual), np.array(size)))
         notes += design.notes
+    best = study.design(study.formulas[np.argmax(scores)])
     return Ranking(
         [formula.text for formula in study.formulas].__getitem__,
         np.array(scores),
         np.zeros(len(scores)),
         has_log_z=False,
-        estimates=estimates[np.argmax(scores)],
+        _estimates=partial(g_estimates, best, g),
         notes=(*dict.fromkeys(notes), g_note(g)),
+        _winner=partial(drawn_result, best, _form(best, g)),
+        _average=partial(_average, study, g, scores),
+    )
+
+
+def _form(design: Design, g: float) -> Zellner:
+    return Zellner(design.n_rows, np.square(design.triangle[:, -1]).sum(), g)
+
+
+def _average(study: Study, g: float, scores: list[Floats]) -> Comparison:
+    return Comparison(
+        {
+            design.formula: replace(drawn_result(design, _form(design, g)), log_z=float(score))
+            for design, score in zip(study.designs(), scores, strict=True)
+        }
     )
 
 
@@ -57,12 +76,7 @@ def checked_g(g: float | str, choices: Choices, study: Study) -> float:
     return float(g)
 
 
-def log_bayes_factors(unexplained: Any, n_slopes: Any, n_rows: int, g: Any) -> Floats:
-    """Against the intercept alone. `unexplained` is 1 - R^2."""
-    return ((n_rows - 1 - n_slopes) * np.log1p(g) - (n_rows - 1) * np.log1p(g * unexplained)) / 2
-
-
-def g_estimates(design: Design, g: float) -> pd.DataFrame:
+def g_estimates(design: Design, g: float, level: float) -> pd.DataFrame:
     """The coefficients' posterior, which is Student's t."""
     triangle, free = design.triangle, design.n_rows - 1
     shrinkage = np.r_[1, np.full(len(design.names) - 1, g / (1 + g))]
@@ -73,7 +87,7 @@ def g_estimates(design: Design, g: float) -> pd.DataFrame:
     squares = triangle[-1, -1] ** 2 + np.square(triangle[:-1, -1]).sum() / (1 + g)
     scale = np.sqrt(squares / free * (np.square(to_user) @ shrinkage))
     sd = scale * (np.sqrt(free / (free - 2)) if free > 2 else np.inf)
-    reach = scale * special.stdtrit(free, 0.975)
+    reach = scale * special.stdtrit(free, tails_of(level)[1])
     columns = {"mean": mean, "sd": sd, "low": mean - reach, "median": mean, "high": mean + reach}
     return pd.DataFrame(columns, index=pd.Index(design.names, name="name"))
 

@@ -61,6 +61,9 @@ class FitCheck:
 
 def check_predictor(predictor: Predictor, posterior: Posterior, data: Floats) -> FitCheck:
     rows = _thinned(len(data))
+    if predictor.repeats is not None:
+        ends = np.cumsum(predictor.repeats)
+        rows = np.searchsorted(ends, _thinned(int(ends[-1])), side="right")
     x = {name: column[rows] for name, column in data_rows(predictor).items()}
     n_draws = min(NUMBERS_CHECKED // len(rows), MOST_DRAWS)
     p = posterior.spread_draws(n_draws)

@@ -55,6 +55,7 @@ class Predictor(ABC):
         inputs: the columns that the mean needs, as the user named them, at the rows of the data.
         noise_inputs: the same for columns that only the noise needs, such as stated errors.
         error_bars: the stated error of each datum, to be drawn; None if there is none.
+        repeats: how many observations each row of the data stands for; None if one each.
         free: the values in `p` that are varied to find the best fit. They must be all that the
             mean and the noise read, and be independent. If empty, the best stored draw serves.
         hidden: the values in `p` that only carry the prior, which tables of coefficients omit.
@@ -65,6 +66,7 @@ class Predictor(ABC):
     inputs: Rows
     noise_inputs: Rows = MappingProxyType({})
     error_bars: Floats | None = None
+    repeats: Floats | None = None
     free: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
 

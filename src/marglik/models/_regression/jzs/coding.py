@@ -174,7 +174,7 @@ def _random_terms(study: Study, formula: Parsed) -> Iterable[tuple[str, Grouping
                     "priors let only categories vary between groups. Use C(...), or drop --jzs."
                 )
             effects = tuple(map(str, range(columns.shape[1])))
-            yield name, Grouping(name, labels, codes, effects, columns, ())
+            yield name, Grouping(name, labels, codes, effects, columns, (), group.grouping)
 
 
 def _columns(study: Study, formula: Parsed, term: Any) -> tuple[Floats, bool]:

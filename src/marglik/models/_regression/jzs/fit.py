@@ -16,6 +16,7 @@ from marglik.models._regression.mixed.elimination import (
     TOO_LITTLE_NOISE,
     Elimination,
 )
+from marglik.models._regression.mixed.spreads import effect_name, keeps_effects
 from marglik.models._regression.priors import NOISE_SD
 from marglik.priors import InverseGamma, Normal, Prior
 from marglik.priors.rows import count_rows
@@ -49,6 +50,15 @@ class Fit:
         if coded.groupings:
             self.algebra = Elimination(list(coded.groupings.values()), coded.weights, columns)
             self.chunk = self.algebra.chunk
+        self.keeps = bool(coded.groupings) and keeps_effects(coded.design)
+        self.to_formula = [
+            {
+                g: np.linalg.lstsq(grouping.matrix, each.matrix)[0]
+                for g, each in coded.groupings.items()
+                if set(each.columns) == set(grouping.columns)
+            }
+            for grouping in coded.design.groupings
+        ]
 
     def log_bayes_factor(self, values: Values) -> Floats:
         """Times the posterior chance of the hypothesis, if there is one."""
@@ -61,7 +71,10 @@ class Fit:
         return orthant(np.zeros(root.shape[:2]), root, NORMAL_DF, _latents(values))[0]
 
     def derived(self, values: Values) -> Values:
-        return joined(map(self._derived, chunks(values, self.chunk)))
+        size = (
+            min(self.chunk, CHUNK_CELLS // self.algebra.n_normals) if self.algebra else self.chunk
+        )
+        return joined(map(self._derived, chunks(values, size)))
 
     def review(self, result: Any) -> list[Caveat]:
         values = result.posterior.values
@@ -105,20 +118,40 @@ class Fit:
     def _derived(self, values: Values) -> Values:
         root, m = self._solved(values)[1], len(self.inequalities)
         (mean, spread), residual = _posterior(root), root[:, -1, -1]
-        normals = normals_for(values, mean.shape[1] + 2)
+        size = mean.shape[1]
+        normals = normals_for(values, size + 2 + (self.algebra.n_normals if self.keeps else 0))
         x, axes = np.empty((len(mean), 0)), np.empty((*mean.shape, 0))
         if m:
             _, x, axes = self._orthant(mean, spread, residual, _latents(values, normals[:, 0]))
         chi_squared = special.chdtri(self.df + m, special.ndtr(normals[:, 1]))
         sd = residual * np.sqrt((1 + np.square(x).sum(axis=1) / self.df) / chi_squared)
-        scatter = (sd[:, None] * normals[:, 2:])[..., None]
+        scatter = (sd[:, None] * normals[:, 2 : size + 2])[..., None]
         held = (x * (residual / np.sqrt(self.df))[:, None])[..., None]
         effects = mean + (spread @ (scatter + axes @ (held - axes.mT @ scatter)))[..., 0]
         in_user_units = self.unit * effects @ self.coded.to_user.T + self.coded.user_origin
         derived = dict(zip(self.coded.names, in_user_units.T, strict=True))
         for name in self.coded.groupings:
             derived[f"sd{name.removeprefix('g')}"] = self.unit * sd * np.sqrt(values[name])
+        if self.keeps:
+            shares = np.column_stack([-effects, np.ones(len(sd))])
+            noise = sd[:, None] * normals[:, size + 2 :]
+            derived |= self._of_groups(values, sd, shares, noise)
         return derived | {NOISE_SD: self.unit * sd}
+
+    def _of_groups(self, values: Values, sd: Floats, shares: Floats, noise: Floats) -> Values:
+        """Each grouping's effects as the formula has them, and their covariance."""
+        assert self.algebra is not None
+        drawn = self.algebra.draws(self._penalties(values), shares, noise)
+        by_g, derived = dict(zip(self.coded.groupings, drawn, strict=True)), {}
+        for grouping, maps in zip(self.coded.design.groupings, self.to_formula, strict=True):
+            effects = self.unit * sum(by_g[g] @ each.T for g, each in maps.items())
+            for name, column in zip(grouping.effects, np.moveaxis(effects, 2, 0), strict=True):
+                derived[effect_name(name, grouping.name)] = column.astype(np.float32)
+            derived[f"cov({grouping.name})"] = sum(
+                np.multiply.outer(values[g] * np.square(self.unit * sd), each @ each.T)
+                for g, each in maps.items()
+            )
+        return derived
 
     def _gs(self, values: Values) -> Floats:
         """(batch, columns with a g)"""

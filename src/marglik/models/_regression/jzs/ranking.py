@@ -1,28 +1,45 @@
-"""Integrate over the g's: on a grid where there is one, and otherwise by a run."""
+"""Integrate over the g's: on a grid if there is one g, by Sobol points if few, or by a run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from marglik.arrays import Floats, Ints
+from marglik.arrays import Floats, Ints, Seed
 from marglik.errors import InputError
 from marglik.model import Model
+from marglik.models._regression.closed_forms import ZellnerSiow
 from marglik.models._regression.estimates import estimates_of
 from marglik.models._regression.formula import Parsed
 from marglik.models._regression.jzs.coding import CONTINUOUS, Coded, Scales, coded
 from marglik.models._regression.jzs.fit import Fit, g_prior_of
+from marglik.models._regression.jzs.integral import integral_of
+from marglik.models._regression.mixed.spreads import effect_labels
 from marglik.models._regression.noise import Noise
+from marglik.models._regression.predictor import predictor_of
 from marglik.models._regression.priors import Choices
 from marglik.models._regression.ranking import Ranking, Runner
 from marglik.models._regression.study import Study
-from marglik.models._regression.subsets import Subsets, batches
-from marglik.models._regression.zellner import log_bayes_factors
+from marglik.models._regression.subsets import Subsets
+from marglik.results.result import Result
+
+LEAST_SCALE_FOR_ONE_PEAK = 0.1
 
 
-def rank_by_jzs(study: Study, choices: Choices, stated: Mapping[str, Any], run: Runner) -> Ranking:
+@dataclass(frozen=True)
+class Integrator:
+    """The user's tolerance and seed, and what runs a model under them."""
+
+    compare: Runner
+    tol: float
+    rng: Seed
+
+
+def rank_by_jzs(
+    study: Study, choices: Choices, stated: Mapping[str, Any], run: Integrator
+) -> Ranking:
     """Bayes factors are shown against the first formula."""
     _check(study, choices)
     scales = Scales(stated)
@@ -41,7 +58,7 @@ def rank_by_jzs(study: Study, choices: Choices, stated: Mapping[str, Any], run: 
         scores,
         np.zeros(len(scores)),
         has_log_z=False,
-        estimates=estimates_of(best),
+        _estimates=partial(estimates_of, best),
         notes=(*dict.fromkeys(n for each in results.values() for n in each.notes), scales.note()),
         results=results,
         _null_score=null_score,
@@ -50,22 +67,24 @@ def rank_by_jzs(study: Study, choices: Choices, stated: Mapping[str, Any], run: 
 
 
 def rank_subsets_by_jzs(
-    study: Study, choices: Choices, stated: Mapping[str, Any], model_prior: str, run: Runner
+    study: Study, choices: Choices, stated: Mapping[str, Any], model_prior: str, run: Integrator
 ) -> Ranking:
     _check(study, choices)
     if "paired" in study.roles:
         raise InputError("A paired test has one term, so there are no subsets to try.")
     subsets, scales = Subsets(study, model_prior), Scales(stated)
-    scores = np.full(len(subsets.codes), np.nan)
+    form = None
     if not subsets.design.groupings and not subsets.has_categories:
-        scores = _zellner_siow(subsets, scales.of(CONTINUOUS, CONTINUOUS))
+        prior = g_prior_of(scales.of(CONTINUOUS, CONTINUOUS))
+        form = ZellnerSiow(subsets.design.n_rows, subsets.total, prior)
+    scores = subsets.scores(form)
     chosen = subsets.to_calculate(scores)
     results = _results(study, [subsets.formula_of(at) for at in chosen], scales, run)
     if np.isnan(scores).any():
         scores = np.array([each.log_z for each in results.values()])
     best = results[subsets.name(subsets.best(scores))]
     notes = (*best.notes, scales.note())
-    ranking = subsets.ranking(scores, False, estimates_of(best), notes, results)
+    ranking = subsets.ranking(scores, form, False, partial(estimates_of, best), notes, results)
     return replace(ranking, _null_score=0.0, _reference=0)
 
 
@@ -78,44 +97,66 @@ def _check(study: Study, choices: Choices) -> None:
 
 
 def _results(
-    study: Study, formulas: Sequence[Parsed], scales: Scales, run: Runner
-) -> dict[str, Any]:
+    study: Study, formulas: Sequence[Parsed], scales: Scales, run: Integrator
+) -> dict[str, Result]:
     """Results whose log Z is the log Bayes factor."""
     if len({str(each.offset) for each in formulas}) > 1:
         raise InputError("Under the JZS priors, every formula must have the same offset.")
-    models = {}
+    rng, models, integrals = np.random.default_rng(run.rng), {}, {}
     for formula in formulas:
-        models |= _models(coded(study, formula, scales))
-    scales.note()
-    found, results = run(models).results, {}
-    for name in (formula.text for formula in formulas):
-        results[name] = result = found[name]
-        if (chance := found.get(_prior_name(name))) is not None:
-            error = float(np.hypot(result.log_z_error, chance.log_z_error))
-            result = replace(result, log_z=result.log_z - chance.log_z, log_z_error=error)
-            results[name] = result.with_caveats(*chance.warnings)
-    return results
+        problem = coded(study, formula, scales)
+        # Under a narrow prior, the g's can have a peak for "no effect" far from the other.
+        is_wide = min(problem.scales.values(), default=1) >= LEAST_SCALE_FOR_ONE_PEAK
+        for name, model in _models(problem, "paired" in study.roles).items():
+            models[name] = model
+            if model.exact_log_z is None and is_wide:
+                integrals[name] = integral_of(model.log_likelihood, model.prior, run.tol, rng)
+            if integral := integrals.get(name):
+                model.exact_log_z, model.exact_draws = integral.log_value, integral.draws
+    scales.note()  # Refuses an idle scale before any run.
+    found = dict(run.compare(models).results)
+    for name, integral in integrals.items():
+        if integral is not None:
+            calls = len(integral.log_weights)
+            found[name] = replace(found[name], log_z_error=integral.error, n_calls=calls)
+    return {f.text: _over_prior(found[f.text], found.get(_prior_name(f.text))) for f in formulas}
 
 
-def _models(problem: Coded) -> dict[str, Model]:
+def _over_prior(result: Result, chance: Result | None) -> Result:
+    if chance is None:
+        return result
+    error = float(np.hypot(result.log_z_error, chance.log_z_error))
+    result = replace(result, log_z=result.log_z - chance.log_z, log_z_error=error)
+    return result.with_caveats(*chance.warnings)
+
+
+def _models(problem: Coded, is_paired: bool) -> dict[str, Model]:
     """The formula's model and, under a hypothesis, one whose evidence is its prior chance."""
     fit, design = Fit(problem), problem.design
-    notes = (*design.response.notes, *design.notes, *problem.notes)
     # A model with no effects has no g. One that nothing depends on keeps it on the same path.
-    priors, exact = fit.priors or {"g()": g_prior_of(1)}, {}
+    priors = fit.priors or {"g()": g_prior_of(1)}
+    options: dict[str, Any] = {
+        "derived": fit.derived,
+        "notes": (*design.response.notes, *design.notes, *problem.notes),
+        "review": fit.review,
+    }
+    if not is_paired:
+        inner = [*priors, *(f"cov({each.name})" for each in design.groupings)]
+        options["predict"] = predictor_of(design, "gaussian", inner)
+        options |= {"data": design.response.values, "labels": effect_labels(design)}
     if len(priors) == 1:
         grid = Noise(*next(iter(priors.items())))
         heights = partial(_on_grid, fit, grid.name)
         (log_factor,), (span,) = grid.integrate(heights, 1)
         if np.isfinite(log_factor):
-            draws = partial(grid.draws, heights, span)
-            exact = {"exact_log_z": log_factor if fit.priors else 0.0, "exact_draws": draws}
-    options = {"vectorized": True, "derived": fit.derived, "notes": notes, "review": fit.review}
-    models = {design.formula: Model(priors, fit.log_bayes_factor, **options, **exact)}
+            options["exact_log_z"] = log_factor if fit.priors else 0.0
+            options["exact_draws"] = partial(grid.draws, heights, span)
+    models = {design.formula: Model(priors, fit.log_bayes_factor, vectorized=True, **options)}
     if len(fit.inequalities):
         known = np.log(0.5) if len(fit.inequalities) == 1 else None
-        chance = Model(priors, fit.log_prior_chance, vectorized=True, exact_log_z=known)
-        models[_prior_name(design.formula)] = chance
+        models[_prior_name(design.formula)] = Model(
+            priors, fit.log_prior_chance, vectorized=True, exact_log_z=known
+        )
     return models
 
 
@@ -125,19 +166,3 @@ def _prior_name(formula: str) -> str:
 
 def _on_grid(fit: Fit, name: str, _models: Ints, gs: Floats) -> Floats:
     return fit.log_bayes_factor({name: gs.ravel()}).reshape(gs.shape)
-
-
-def _zellner_siow(subsets: Subsets, scale: float) -> Floats:
-    """With numbers alone, a Bayes factor depends only on the number of slopes and their fit."""
-    residuals, sizes = subsets.least_squares()
-    n_rows, grid = subsets.design.n_rows, Noise("g", g_prior_of(scale))
-
-    def heights(batch: Ints, models: Ints, gs: Floats) -> Floats:
-        at = batch[models, None]
-        return log_bayes_factors(residuals[at] / residuals[0], sizes[at], n_rows, n_rows * gs)
-
-    parts = (
-        grid.integrate(partial(heights, each), len(each))[0]
-        for each in batches(np.arange(len(sizes)))
-    )
-    return np.where(sizes == 0, 0.0, np.concatenate(list(parts)))

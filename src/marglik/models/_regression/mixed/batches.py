@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
+from scipy import special
 
 from marglik.arrays import Floats, Values
 from marglik.priors.rows import count_rows, take_rows
+
+_SPLITMIX_STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
 def inverse_root(matrices: Floats) -> tuple[Floats, Floats]:
@@ -37,9 +41,22 @@ def normals_for(values: Values, size: int) -> Floats:
 
     What was integrated out is drawn with these, so a point gives the same draws in any batch.
     """
+    return normals_from(seeds_of(values), size)
+
+
+def seeds_of(values: Values) -> np.ndarray:
     rows = np.column_stack([values[name].reshape(len(values[name]), -1) for name in sorted(values)])
-    seeds = np.ascontiguousarray(rows, dtype=float).view(np.uint64)
-    return np.array([np.random.default_rng(seed).standard_normal(size) for seed in seeds])
+    return pd.util.hash_pandas_object(pd.DataFrame(rows), index=False).to_numpy()
+
+
+def normals_from(seeds: np.ndarray, size: int) -> Floats:
+    """`size` for each seed, by SplitMix64 (Steele, Lea & Flood 2014), which pandas hashes with.
+
+    A NumPy generator for each seed would take 20 microseconds to make.
+    """
+    counters = seeds[..., None] + np.arange(size, dtype=np.uint64) * _SPLITMIX_STEP
+    bits = pd.util.hash_array(counters.ravel()).reshape(counters.shape)
+    return special.ndtri(((bits >> np.uint64(12)) + 0.5) / 2**52)
 
 
 def chunks(values: Values, size: int) -> Iterator[Values]:

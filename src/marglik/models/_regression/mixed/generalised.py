@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import sparse
 from scipy.sparse.linalg import cg
 
 from marglik.arrays import Floats, Values
 from marglik.models._regression.design import Design
 from marglik.models._regression.glm import Setup
+from marglik.models._regression.laplace import laplace
 from marglik.models._regression.links import LINKS
 from marglik.models._regression.mixed.batches import chunks, joined
 from marglik.models._regression.mixed.elimination import CHUNK_CELLS, sparse_design
@@ -35,7 +36,6 @@ PILOT_ORDER = {1: 9, 2: 5}
 QUADRATURE_NATS = 3e-4
 PROBES, PROBE_WIDTH = 32, 1.3
 REVIEW_DRAWS, SHARE_OF_ERROR = 100, 0.5
-DIFFERENCE_STEP = 1e-3
 # For the check of scatter, effects are fitted under a prior this many times the link's scale.
 LOOSE_SD = 3.0
 FIT_STEPS = 25
@@ -74,7 +74,7 @@ def _quadrature(
     if len(spreads) > 1 or size not in ORDERS:
         return None
     likelihood, space = Quadrature(setup, spreads[0], PILOT_ORDER[size]), JointPrior(priors)
-    peak, root = _laplace(lambda points: likelihood(space.values(points)), space.ndim)
+    peak, root = laplace(lambda points: likelihood(space.values(points)), space.ndim)
     likelihood.start_from(space.values(peak[None]))
     normals = np.random.default_rng(0).standard_normal((PROBES, space.ndim))
     probes = space.values(peak + PROBE_WIDTH * normals @ root.T)
@@ -87,24 +87,6 @@ def _quadrature(
                 return likelihood
         coarse = fine
     return None
-
-
-def _laplace(log_likelihood: Callable[[Floats], Floats], ndim: int) -> tuple[Floats, Floats]:
-    """The posterior's peak in the prior's latents, and a root of its covariance there."""
-
-    def depth_and_slope(point: Floats, steps: Floats) -> tuple[float, Floats]:
-        points = point + np.vstack([np.zeros(ndim), steps, -steps])
-        depths = np.square(points).sum(axis=1) / 2 - np.maximum(log_likelihood(points), -1e30)
-        return depths[0], (depths[1 : ndim + 1] - depths[ndim + 1 :]) / (2 * steps.diagonal())
-
-    steps = DIFFERENCE_STEP * np.eye(ndim)
-    found = optimize.minimize(
-        depth_and_slope, np.zeros(ndim), (steps,), "L-BFGS-B", True, bounds=[(-8, 8)] * ndim
-    )
-    slopes = [depth_and_slope(found.x + step, steps)[1] for step in (*(5 * steps), *(-5 * steps))]
-    hessian = np.subtract(slopes[:ndim], slopes[ndim:]) / (10 * DIFFERENCE_STEP)
-    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
-    return found.x, axes / np.sqrt(np.maximum(curvatures, 1))  # No wider than the prior.
 
 
 def _review(likelihood: Quadrature, result: Any) -> list[Caveat]:

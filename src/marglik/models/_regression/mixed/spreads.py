@@ -1,5 +1,6 @@
 """How far the groups' effects spread: the priors on their sds and correlations."""
 
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
@@ -20,6 +21,13 @@ MOST_EFFECTS_KEPT = 20_000
 
 def effect_name(effect: str, grouping: str) -> str:
     return f"({effect} | {grouping})"
+
+
+def scopes_of(effects: Sequence[str], grouping: str) -> list[str]:
+    """What follows "sd" in the name of each effect's sd."""
+    if list(effects) == [INTERCEPT]:
+        return [f"({grouping})"]
+    return [effect_name(effect, grouping) for effect in effects]
 
 
 def keeps_effects(design: Design) -> bool:
@@ -61,9 +69,7 @@ class Spread:
             raise PriorError(f"The prior for cor({name}) must be an LKJ, not {correlation!r}.")
 
         self.to_user = np.eye(len(effects))  # from the effects of `matrix` to the formula's
-        self.scopes = [f"({effect} | {name})" for effect in effects]
-        if effects == (INTERCEPT,):
-            self.scopes = [f"({name})"]
+        self.scopes = scopes_of(effects, name)
         kinds = (KINDS[int(each)] for each in self.is_variance)
         self.sd_names = [kind + scope for kind, scope in zip(kinds, self.scopes, strict=True)]
         widths = scale / np.sqrt(weights @ np.square(grouping.matrix))

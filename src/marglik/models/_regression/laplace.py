@@ -1,0 +1,31 @@
+"""The peak of a smooth posterior of a few parameters, and its width there."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import optimize
+
+from marglik.arrays import Floats
+
+DIFFERENCE_STEP = 1e-3
+
+
+def laplace(log_likelihood: Callable[[Floats], Floats], ndim: int) -> tuple[Floats, Floats]:
+    """The peak in the prior's latents, and a root of the covariance there."""
+    steps = DIFFERENCE_STEP * np.eye(ndim)
+    offsets = np.vstack([np.zeros(ndim), steps, -steps])
+
+    def depths_and_slopes(centres: Floats) -> tuple[Floats, Floats]:
+        points = (centres[..., None, :] + offsets).reshape(-1, ndim)
+        depths = np.square(points).sum(axis=1) / 2 - np.maximum(log_likelihood(points), -1e30)
+        depths = depths.reshape(*centres.shape[:-1], -1)
+        slopes = (depths[..., 1 : ndim + 1] - depths[..., ndim + 1 :]) / (2 * DIFFERENCE_STEP)
+        return depths[..., 0], slopes
+
+    found = optimize.minimize(
+        depths_and_slopes, np.zeros(ndim), method="L-BFGS-B", jac=True, bounds=[(-8, 8)] * ndim
+    )
+    _, slopes = depths_and_slopes(found.x + 5 * offsets[1:])
+    hessian = (slopes[:ndim] - slopes[ndim:]) / (10 * DIFFERENCE_STEP)
+    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+    return found.x, axes / np.sqrt(np.maximum(curvatures, 1))  # No wider than the prior.
