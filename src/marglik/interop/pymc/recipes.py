@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph import graph_replace
+from pymc.distributions.distribution import inline_symbolic_random_variable
 from pytensor.tensor.random.op import RandomVariable
 from scipy import stats
 
 from marglik import priors
 from marglik.interop.priors.censored import Censored, hurdle
-from marglik.interop.priors.constrained import CorrelationEntries, CovarianceFactor
+from marglik.interop.priors.constrained import (
+    CorrelationEntries,
+    CorrelationFactor,
+    CovarianceFactor,
+)
 from marglik.interop.priors.counts import DirichletMultinomial, Multinomial
 from marglik.interop.priors.mixtures import mixture
 from marglik.interop.priors.series import Autoregression, RandomWalk
@@ -90,8 +94,7 @@ def definition(rv: Any) -> Any:
     op = rv.owner.op
     if not (is_custom(op) and getattr(op, "inline_logprob", False)):
         return None
-    inputs = dict(zip(op.inner_inputs, rv.owner.inputs, strict=True))
-    return graph_replace(op.inner_outputs[op.default_output], inputs, strict=False)
+    return inline_symbolic_random_variable.transform(None, rv.owner)[op.default_output]
 
 
 def has_draws(rv: Any) -> bool:
@@ -210,9 +213,10 @@ def _zero_sum(rv: Any, shape: Shape) -> Recipe:
 
 
 def _correlations(rv: Any, shape: Shape) -> Recipe:
-    size, eta = _arguments(rv)
-    matrix = Recipe(partial(recipe.lkj, evaluated(size).item(), shape[:-1]), [eta])
-    return Recipe(CorrelationEntries, [matrix])
+    """PyMC 5 gives the entries above the diagonal, and PyMC 6 the Cholesky factor."""
+    (size, eta), ndim = _arguments(rv), rv.owner.op.ndim_supp
+    matrix = Recipe(partial(recipe.lkj, evaluated(size).item(), shape[:-ndim]), [eta])
+    return Recipe(CorrelationEntries if ndim == 1 else CorrelationFactor, [matrix])
 
 
 def _covariance_factor(rv: Any, shape: Shape) -> Recipe:

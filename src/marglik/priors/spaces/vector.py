@@ -37,7 +37,7 @@ class VectorSpace(LatentSpace):
         """A batch as the likelihood takes it: a new array with one row for each point."""
         if self.is_named:
             return np.column_stack([values[name] for name in self.names])
-        return np.array(values["x"])
+        return np.array(values["x"], order="C")  # Compiled code needs each row contiguous.
 
     def label(self, coordinate: int) -> str:
         return self.names[coordinate] if self.is_named else f"x[{coordinate}]"
