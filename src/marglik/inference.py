@@ -15,9 +15,9 @@ from marglik.engines.choose import choose_engine
 from marglik.engines.contract import Effort, Leads
 from marglik.errors import CheckpointError, InputError, MarglikError, ModelError
 from marglik.guesses import guesses_from
-from marglik.model import Model
+from marglik.model import Model, Reduction
 from marglik.priors.spaces.space import LatentSpace
-from marglik.results.build import exact_result, result_from_estimate
+from marglik.results.build import exact_result, lifted_result, result_from_estimate
 from marglik.results.comparison import Comparison, check_model_prior, check_same_data
 from marglik.results.result import Result, warn_if_untrusted
 from marglik.runtime.checkpoints.checkpoint import Record, open_checkpoint
@@ -161,6 +161,8 @@ def run_model(
     has_no_latents = isinstance(model.space, LatentSpace) and model.space.ndim == 0
     if model.exact_log_z is not None or has_no_latents:
         return exact_result(model, generator(entropy))
+    if model.reduction is not None and draws is None:
+        return _run_reduced(model, model.reduction, options, make_engine, leads or Leads())
     started = time.monotonic()
     with (
         open_pool(options.workers, model) as pool,
@@ -199,6 +201,16 @@ def _require_model(model: Any) -> None:
     if not isinstance(model, Model):
         hint = " To run several, use compare." if isinstance(model, Mapping | list | tuple) else ""
         raise InputError(f"Expected a marglik.Model, not a {type(model).__name__}.{hint}")
+
+
+def _run_reduced(
+    model: Model, reduction: Reduction, options: Options, make_engine: EngineFactory, leads: Leads
+) -> Result:
+    easier = reduction.model
+    easier.name = model.name
+    given = (reduction.lowered(model.space.values(points)) for points in leads.guesses)
+    leads = Leads((*reduction.guesses, *given))
+    return lifted_result(model, reduction, run_model(easier, options, make_engine, leads))
 
 
 def _run_named(name: str, model: Model, options: Options) -> Result:

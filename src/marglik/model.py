@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -38,6 +38,21 @@ NO_SEPARATE_PRIOR = (
 )
 
 
+class Reduction(Protocol):
+    """An easier model with the same evidence, on which a ready-made model has its run made."""
+
+    guesses: tuple[Floats, ...]  # sets of the easier model's points, to climb from
+
+    @property
+    def model(self) -> "Model": ...
+
+    def lifted(self, values: Values, count: int, rng: np.random.Generator) -> tuple[Values, Floats]:
+        """The stated model's values and log L, for `count` posterior draws of the easier one."""
+
+    def lowered(self, values: Values) -> Floats:
+        """The easier model's points that are nearest to a guess at the stated one."""
+
+
 class Model:
     """A prior and a normalised log likelihood.
 
@@ -66,6 +81,7 @@ class Model:
 
     # A subclass that finds `exact_log_z` by quadrature states its standard error here.
     exact_log_z_error = 0.0
+    reduction: Reduction | None = None
 
     def __init__(
         self,

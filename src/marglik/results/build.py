@@ -12,7 +12,7 @@ from marglik._version import __version__
 from marglik.arrays import Floats, Values
 from marglik.engines.contract import Estimate
 from marglik.errors import ModelError
-from marglik.model import Model
+from marglik.model import Model, Reduction
 from marglik.numerics.weights import log_sum
 from marglik.results.data import data_array
 from marglik.results.live_model import LiveModel
@@ -100,6 +100,17 @@ def exact_result(model: Model, rng: np.random.Generator) -> Result:
         values = {name: values[name] for name in model.space.names} | values
         posterior = _posterior(model, values, np.zeros(EXACT_DRAWS), model.evaluate_values(values))
     return _result(model, posterior, log_z=model.exact_log_z, log_z_error=model.exact_log_z_error)
+
+
+def lifted_result(model: Model, reduction: Reduction, easier: Result) -> Result:
+    """The result for a model whose run was made on its reduction."""
+    drawn, posterior = easier.posterior, Posterior()
+    if len(drawn):
+        values, log_l = reduction.lifted(drawn.values, len(drawn), np.random.default_rng(0))
+        posterior = _posterior(model, values, drawn.log_weights, log_l, drawn.independent)
+    answer = "log_z", "log_z_error", "warnings"
+    run = "stop_reason", "n_calls", "diagnostics", "seed", "settings"
+    return _result(model, posterior, **{name: getattr(easier, name) for name in (*answer, *run)})
 
 
 def _posterior(
