@@ -1,6 +1,7 @@
 """The point of highest likelihood, climbed to from the best stored draw."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from marglik.results.predictions.predictor import Predictor, data_rows, means_at
 MOST_PARAMETERS = 100
 MOST_STEPS = 100
 DRAWS_FOR_SCALES = 1000
-STEP_IN_SDS = 1e-4
+STEP_IN_SDS, STEP_IN_SIZES = 1e-4, 1e-6
 NUMBERS_AT_ONCE = 2_000_000
 
 
@@ -55,8 +56,16 @@ def of_predictor(predictor: Predictor, posterior: Posterior, data: Floats) -> Va
             totals.append(log_density(data).sum(axis=1))
         return np.concatenate(totals)
 
-    draws = vectors(posterior.spread_draws(DRAWS_FOR_SCALES))
-    return values_at(_climbed(log_likelihoods, vectors(start)[0], draws)[None])
+    def means(points: Floats) -> Floats:
+        p = take_rows(start, np.zeros(len(points), dtype=int)) | values_at(points)
+        return means_at(predictor, p, x, (len(points), len(data)))
+
+    draws, top = vectors(posterior.spread_draws(DRAWS_FOR_SCALES)), vectors(start)
+    noise = predictor.noise(start, x, means(top))
+    if noise.dist.name == "norm" and top.size * len(data) <= NUMBERS_AT_ONCE:
+        fitted = _least_squares(lambda at: (means(at) - data) / noise.std(), top[0], low, high)
+        top = max(top, fitted[None], key=lambda point: log_likelihoods(point)[0])
+    return values_at(_climbed(log_likelihoods, top[0], draws)[None])
 
 
 def of_model(model: Model, posterior: Posterior, batch_size: int | None) -> Values:
@@ -80,6 +89,23 @@ def as_point(values: Values) -> dict[str, Any]:
         name: batch[0] if isinstance(batch, np.ndarray) else batch.point(0)
         for name, batch in values.items()
     }
+
+
+def _least_squares(
+    residuals: Callable[[Floats], Floats], start: Floats, low: Floats, high: Floats
+) -> Floats:
+    """It follows a curved ridge, along which BFGS only creeps."""
+    from scipy.optimize import least_squares  # Slow to import.
+
+    steps = STEP_IN_SIZES * np.diag(np.clip(np.abs(start), STEP_IN_SDS * (high - low), high - low))
+    steps += np.diag(16 * np.spacing(np.abs(start)))
+
+    def slopes(point: Floats) -> Floats:
+        return (residuals(point + steps) - residuals(point - steps)).T / (2 * steps.diagonal())
+
+    with np.errstate(all="ignore"), suppress(ValueError):  # The mean may be undefined nearby.
+        return least_squares(lambda at: residuals(at[None])[0], start, slopes, x_scale="jac").x
+    return start
 
 
 def _climbed(log_l: Callable[[Floats], Floats], start: Floats, draws: Floats) -> Floats:
