@@ -1,4 +1,6 @@
 from ._changepoints.model import changepoints as changepoints
+from ._curves.api import curve as curve
+from ._curves.api import curves as curves
 from ._factors.model import factor_analysis as factor_analysis
 from ._factors.residuals import factor_residuals as factor_residuals
 from ._mixtures.model import mixture as mixture
