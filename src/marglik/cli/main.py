@@ -10,7 +10,17 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from marglik._version import __version__
-from marglik.cli.commands import changepoints, factors, mixture, occam, peaks, regress, report, run
+from marglik.cli.commands import (
+    changepoints,
+    factors,
+    fit,
+    mixture,
+    occam,
+    peaks,
+    regress,
+    report,
+    run,
+)
 from marglik.cli.terminal import STDERR, STDOUT, say
 from marglik.errors import MarglikError, ModelError
 from marglik.runtime.signals import Terminated
@@ -65,6 +75,7 @@ for command in (
     run.run,
     occam.occam,
     factors.factors,
+    fit.fit,
     regress.regress,
     mixture.mixture,
     peaks.peaks,

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from marglik._version import __version__
 from marglik.errors import InputError
-from marglik.report import style
+from marglik.report import fit_plot, style
 from marglik.report.array_plot import plot_array
 from marglik.report.atom_plots import families_of, plot_components, plot_counts
 from marglik.report.comparison_plots import plot_fit_penalty, plot_probabilities, rows_height
@@ -80,6 +80,7 @@ def _render(comparison: Comparison, level: float) -> str:
             comparison.explain(comparison.best, name)
             for name in comparison.ranking[1:MODELS_EXPLAINED]
         ],
+        fit_images=_present(_fit_images(comparison, level)),
         why_images=_present(_why_images(comparison)),
         poor_fit=[each for each in comparison.warnings if each.code == POOR_FIT],
         coverage=text.searches_sentence(comparison),
@@ -121,6 +122,17 @@ def _sweeps(comparison: Comparison) -> Sensitivity:
         sweeps = tuple(replace(sweep, has_winner=False, turning_points=()) for sweep in found)
         return replace(found, sweeps=sweeps)
     return found
+
+
+def _fit_images(comparison: Comparison, level: float) -> Iterator[Image | None]:
+    if comparison[comparison.best].predictor is None:  # The user's own function may be costly.
+        return
+    yield image(
+        "The fit",
+        "The bands leave out the noise. Below: the data, and any rivals, less the first curve.",
+        lambda f: fit_plot.plot_fit(comparison, level=level, axes=f.subplots(**fit_plot.PANELS)),
+        fit_plot.SIZE,
+    )
 
 
 def _why_images(comparison: Comparison) -> Iterator[Image | None]:

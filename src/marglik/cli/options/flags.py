@@ -23,6 +23,13 @@ class Effort(StrEnum):
     thorough = "thorough"
 
 
+class LogAxes(StrEnum):
+    x = "x"
+    y = "y"
+    xy = "xy"
+    none = "none"
+
+
 def parse_count(text: str) -> int:
     """A whole number, which people also type as 1e6."""
     try:
@@ -73,6 +80,15 @@ def file_or_folder(default_name: str) -> Callable[[str], Path]:
     return parse
 
 
+def _picture(text: str) -> Path:
+    path = Path(text).expanduser()
+    if path.is_dir() or str(text).endswith(("/", os.sep)):
+        return path / "fit.pdf"
+    if path.suffix.lower() not in (".pdf", ".svg", ".png"):
+        raise typer.BadParameter(f"{path.name} must end in .pdf, .svg or .png.")
+    return path
+
+
 def _flag(name: str, kind: Any, default: Any, panel: str, text: str, **more: Any) -> Any:
     spelling = more.pop("spelling", f"--{name.replace('_', '-')}")
     option = typer.Option(spelling, help=text, rich_help_panel=panel, **more)
@@ -117,6 +133,11 @@ PREDICTION_FLAGS = (
           parser=_table_or_folder, metavar="FILE.csv"),
     _flag("at", Path | None, None, OUTPUT,
           "A table of the rows to predict at; by default, those of the data.", metavar="TABLE"),
+    _flag("figure", Path | None, None, OUTPUT,
+          "Draw the data, the curves and the residuals in this .pdf, .svg or .png file.",
+          parser=_picture, metavar="FILE.pdf"),
+    _flag("log_axes", LogAxes | None, None, OUTPUT,
+          "The figure's logarithmic axes; by default they follow the data.", show_default=False),
     _flag("level", float, 0.95, OUTPUT, "The probability that each interval holds.",
           parser=_level, metavar="SHARE"),
 )

@@ -49,6 +49,8 @@ class RunOptions:
     batch_size: int | None = None
     predict: Path | None = None
     at: Path | None = None
+    figure: Path | None = None
+    log_axes: str | None = None
     level: float = 0.95
     _request: Request | None = field(default=None, repr=False)
     _diversion: ExitStack = field(default_factory=ExitStack, repr=False)
@@ -132,6 +134,8 @@ class RunOptions:
 
             write_report(comparison, self.report, level=self.level)
             say(f"Wrote the report to {self.report}", err=True)
+        if self.figure:
+            self._draw(comparison, self.figure)
         if self._request is not None:
             try:
                 self._request.write(pooled or comparison, self.level, pooled is not None)
@@ -139,6 +143,16 @@ class RunOptions:
                 if comparison.trusted:
                     raise
                 say(f"No predictions were written. {error}", err=True)
+
+    def _draw(self, comparison: Comparison, path: Path) -> None:
+        """Which model wins decides whether there is a curve, so that is no error in the input."""
+        from marglik.report.fit_plot import write_fit
+
+        try:
+            write_fit(comparison, path, self.level, self.log_axes)
+            say(f"Drew the fit in {path}", err=True)
+        except InputError as error:
+            say(f"No figure was drawn. {error}", err=True)
 
     def _check(self, arguments: Mapping[str, Any]) -> None:
         """Refuse now what would otherwise fail, or do harm, only after the run."""
@@ -149,7 +163,7 @@ class RunOptions:
         taken = {os.path.realpath(path) for path in sources if path}
         predictions = request.target if request else None
         targets = {"--out": self.out, "--report": self.report, "--predict": predictions}
-        for flag, path in targets.items():
+        for flag, path in (targets | {"--figure": self.figure}).items():
             if path is None:
                 continue
             if os.path.realpath(path) in taken:
@@ -173,8 +187,8 @@ def comparing(
 ) -> Any:
     """Replace a command's last parameter, `run: RunOptions`, by the shared flags.
 
-    `@comparing(tol=0.1)` gives a flag another default. `predicts=True` adds --predict, --at and
-    --level, for models that have `predict=`; the command's own tables should follow `run.level`.
+    `@comparing(tol=0.1)` gives a flag another default. `predicts=True` adds --predict, --figure and
+    their kin, for models that have `predict=`; the command's own tables should follow `run.level`.
     """
     if command is None:
         return functools.partial(comparing, predicts=predicts, **defaults)
