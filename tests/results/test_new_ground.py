@@ -130,6 +130,16 @@ def test_a_louder_signal_past_the_prior_is_never_trusted_away(seed):
     declined(made.weighed(model, rng.normal(size=(3000, 1))), {"x": ml.Uniform(1, 100)})
 
 
+@pytest.mark.parametrize(
+    "prior", [ml.Normal(0, 0.7), ml.Normal(0, 1.5), ml.Normal(1, 3), ml.Uniform(-12, 9)], ids=repr
+)
+def test_a_log_variance_may_level_off_where_the_variance_vanishes(prior):
+    def log_l(x):
+        return -25 * (np.log(0.1 + np.exp(x)) + 1.1 / (0.1 + np.exp(x)))
+
+    assert run(log_l, prior).landscape.falls["x"].all()
+
+
 def test_a_pickled_result_can_still_be_widened():
     result = pickle.loads(pickle.dumps(made.gaussian_result()))
     assert_agrees(result.with_prior({"mu": ml.Normal(0, 10)}), made.gaussian_log_z(10))

@@ -5,8 +5,10 @@ the likelihood has one peak and falls toward the prior's ends, which a wider pri
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +32,11 @@ OUTER_STEPS = 3
 LEAST_SHARE_OF_PACE = 0.5
 # The log of an sd, a variance or a rate levels off at one of these rates as that quantity vanishes.
 # All the ground beyond is then one point, at which the model has lost a part, and hides no peak.
-RATES_OF_A_LOG, RATE_PRECISION = (0.5, 1.0, 2.0), 0.1
+RATES_OF_A_LOG, RATE_PRECISION = (0.5, 1.0, 2.0), 0.05
+# The rate is read over a long enough stretch that the wing of a peak cannot keep to it.
+RATE_POINTS, LEAST_LOG_STEP = 5, 0.6
+# It may settle only past the searched ground, so an end that is in doubt is followed further.
+FURTHER = np.arange(4.2, 8.0, 0.5)
 MOST_ELEMENTS = 12  # of one array; they speak for the rest
 # The trace has no workers, and must not hold up the saving of a costly run.
 MOST_POINTS, LONGEST_SECONDS = 20_000, 20.0
@@ -79,9 +85,9 @@ def traced(model: Model, posterior: Posterior, batch_size: int | None) -> Landsc
             for column in columns:
                 if time.monotonic() > deadline:
                     return None
-                lines.append(_line(model, best, name, column, batch_size))
-            has_one_peak &= all(_has_one_peak(log_l) for _, log_l in lines)
-            ends = np.array([[_falls(*line[:, ::-1]), _falls(*line)] for line in lines]).T
+                lines.append(_examined(partial(_line, model, best, name, column, batch_size)))
+            has_one_peak &= all(is_single for is_single, _ in lines)
+            ends = np.array([found for _, found in lines]).T
             part = space.columns[name]
             falls[name] = np.repeat(ends.all(axis=1, keepdims=True), part.stop - part.start, axis=1)
             falls[name][:, columns - part.start] = ends
@@ -109,12 +115,25 @@ def _is_quick(
     return started + n_calls * (time.monotonic() - started) < deadline
 
 
-def _line(model: Model, best: Floats, name: str, column: int, batch_size: int | None) -> Floats:
+def _examined(trace: Callable[[Floats], Floats]) -> tuple[bool, list[bool]]:
+    """Whether a line has one peak, and whether it falls toward each end."""
+    line, falls = trace(LATENTS), []
+    for way in (-1, 1):
+        falls.append(_falls(*line[:, ::way]))
+        if not falls[-1]:
+            with suppress(MarglikError):
+                falls[-1] = _falls(*trace(np.append(LATENTS, way * FURTHER))[:, ::way])
+    return _has_one_peak(line[1]), falls
+
+
+def _line(
+    model: Model, best: Floats, name: str, column: int, batch_size: int | None, grid: Floats
+) -> Floats:
     """(2, points): a place along one latent, and log L there. Discrete values come once each."""
     space: Any = model.space
     around = best[0, column] + BEYOND_THE_BEST
     is_far = np.abs(best[0, column]) > TAIL[0]
-    latents = np.unique(np.append(LATENTS, around if is_far else best[0, column]))
+    latents = np.unique(np.append(grid, around if is_far else best[0, column]))
     points = np.repeat(best, len(latents), axis=0)
     points[:, column] = latents
     own = space.values(points)[name].reshape(len(points), -1)
@@ -155,9 +174,19 @@ def _falls(places: Floats, log_l: Floats) -> bool:
     slopes = drops / np.diff(distances)
     # Nats lost as the distance grows by e. It never shrinks for a normal, nor for a Cauchy.
     paces = slopes * middles
-    if paces[-1] >= LEAST_SHARE_OF_PACE * paces.max():
-        return True
-    rates = -np.diff(np.log(slopes[-OUTER_STEPS:])) / np.diff(middles[-OUTER_STEPS:])
-    return len(rates) > 1 and any(
+    return bool(paces[-1] >= LEAST_SHARE_OF_PACE * paces.max()) or _levels_as_a_log(
+        distances, log_l
+    )
+
+
+def _levels_as_a_log(distances: Floats, log_l: Floats) -> bool:
+    kept = [len(distances) - 1]
+    for at in range(len(distances) - 2, -1, -1):
+        if len(kept) < RATE_POINTS and distances[kept[0]] - distances[at] >= LEAST_LOG_STEP:
+            kept.insert(0, at)
+    places = distances[kept]
+    slopes, middles = -np.diff(log_l[kept]) / np.diff(places), (places[1:] + places[:-1]) / 2
+    rates = -np.diff(np.log(slopes)) / np.diff(middles)
+    return len(kept) == RATE_POINTS and any(
         np.allclose(rates, each, rtol=RATE_PRECISION) for each in RATES_OF_A_LOG
     )
