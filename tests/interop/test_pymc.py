@@ -351,7 +351,7 @@ def transformed(transform, family="Normal", mu=0, **options):
         lambda: pm.Dirichlet("bad", np.ones(3), transform=TRANSFORMS.ordered),
         transformed(TRANSFORMS.log),
         transformed(TRANSFORMS.Interval(-3, 3)),
-        transformed(TRANSFORMS.Ordered(positive=True), shape=2),
+        transformed(TRANSFORMS.Chain([TRANSFORMS.log, TRANSFORMS.ordered]), shape=2),
     ],
 )
 def test_what_is_not_normalised_is_refused_by_name(declare):

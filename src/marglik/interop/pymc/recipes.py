@@ -40,7 +40,7 @@ SCALARS: dict[str, Callable[..., Any]] = {
     "gamma": lambda a, scale: priors.Gamma(a, rate=1 / scale),
     "geometric": stats.geom,
     "gumbel": stats.gumbel_r,
-    "halfcauchy": priors.HalfCauchy,
+    "halfcauchy": lambda *given: priors.HalfCauchy(given[-1]),  # Some versions pass a 0 first.
     "halfnormal": lambda location, scale: priors.HalfNormal(scale),
     "hypergeometric": lambda good, bad, n: stats.hypergeom(good + bad, good, n),
     "invgamma": lambda a, scale: priors.InverseGamma(a, scale=scale),
