@@ -208,6 +208,11 @@ def test_a_column_that_starts_late_is_not_lost(read):
     assert frame.shape == (33, 2)
 
 
+def test_a_second_column_that_is_mostly_empty_is_still_a_column(read):
+    frame = read("year,y\n" + "".join(f"{1950 + n},{'' if n % 9 else 2.5}\n" for n in range(40)))
+    assert frame.count().to_dict() == {"year": 40, "y": 5}
+
+
 def test_categories_are_left_alone(read):
     frame = read("dose,y\nNone,1\n total ,2\nhigh,3\ntotal,4\n")
     assert frame["dose"].tolist() == ["None", "total", "high", "total"]

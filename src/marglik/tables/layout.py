@@ -71,7 +71,8 @@ def find_shape(rows: Rows, *, spaced: bool) -> tuple[Shape, float]:
     """The shape that holds most, and how much: its values' length, and a little for each cell."""
     totals: dict[str, float] = {}
     for row in rows.values():
-        kinds = "".join(map(kind_of, row)).replace(FIGURES, VALUE).rstrip("" if spaced else EMPTY)
+        kinds = "".join(map(kind_of, row)).replace(FIGURES, VALUE)
+        kinds = kinds if spaced else re.sub(f"(?<!^{VALUE}){EMPTY}+$", "", kinds)  # "7," is split
         size = sum(len(cell) + 1 for cell in row if kind_of(cell) == VALUE) + (len(kinds) - 1) / 2
         size *= 0 if _is_marked(row) else 1 if kinds in totals else 0.5  # titles come singly
         most = inf if VALUE in kinds else _MOST_FOR_WORDS / (10 if spaced else 1)
