@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from marglik import InputError
-from marglik.tables import xy_columns
+from marglik.tables import read_table, xy_columns
 from marglik.tables.timeline import read_timeline
 
 N = 48
@@ -74,6 +74,47 @@ def test_a_calendar_in_several_columns():
     months = pd.date_range("2020-01-01", periods=N, freq="MS")
     line = timeline({"year": months.year, "month": months.month_name(), "v": WAVY})
     assert line.clock.label(line.times[-1]) == "2023-12-01"
+
+
+MINUTES = pd.date_range("2023-12-31 20:00", periods=N, freq="15min")
+QUARTERS = pd.date_range("2001-01-01", periods=N, freq="QS")
+WEEKS = pd.date_range("2021-01-01", periods=N, freq="7D")
+
+
+@pytest.mark.parametrize(
+    ("moments", "spellings"),
+    [
+        (MINUTES, {"YYYY": "%Y", "MM": "%m", "DD": "%d", "hh": "%H", "mm": "%M"}),
+        (MINUTES, {"Minute": "%M", "Hour": "%H", "DOY": "%j", "Year": "%Y"}),
+        (MINUTES, {"Date": "%Y-%m-%d", "Time": "%H%M"}),
+        (MINUTES, {"Date": "%Y%m%d", "Time": "%H%M%S"}),
+        (MINUTES, {"Date": "%Y-%m-%d", "hour": "%H", "minute": "%M"}),
+        (QUARTERS, {"Year": "%Y", "Period": "M%m"}),
+        (QUARTERS, {"Year": "%Y", "Quarter": [f"Q{n}" for n in QUARTERS.quarter]}),
+        (WEEKS, {"year": "%Y", "week": range(1, N + 1)}),
+    ],
+)
+@pytest.mark.parametrize("value", [None, "v"])
+def test_no_part_of_a_time_is_dropped(moments, spellings, value, tmp_path):
+    columns = {k: moments.strftime(v) if isinstance(v, str) else v for k, v in spellings.items()}
+    pd.DataFrame(columns | {"v": WAVY}).to_csv(tmp_path / "t.csv", index=False)
+    line = timeline(read_table(tmp_path / "t.csv"), value=value)
+    assert [pd.Timestamp(line.clock.label(time)) for time in line.times] == list(moments)
+
+
+def test_a_column_that_only_shares_a_units_name_is_a_value():
+    assert timeline({"year": 1950 + np.arange(N), "mm": 600 + WAVY}).values[0] == 600
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [({"month": 13}, "13 on row 9 is no month"), ({"day": 31}, "row 9.*2001-04")],
+)
+def test_a_date_that_does_not_exist_is_named(slip, message):
+    table = pd.DataFrame({"year": 2001, "month": 4, "day": np.arange(1, 21), "v": WAVY[:20]})
+    table.loc[9, list(slip)] = list(slip.values())
+    with pytest.raises(InputError, match=message):
+        timeline(table)
 
 
 def test_a_clock_alone_runs_past_midnight():

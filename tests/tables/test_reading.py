@@ -72,6 +72,8 @@ SAME_AS_CLEAN = {
     "padded title": "Survey;\n;\n" + EUROPEAN,
     "export details": "Exported,2024-01-31\nRows,4\n\n" + CLEAN,
     "units": "mass,größe\n(kg),[cm]\n" + BODY,
+    "a base year": "mass,größe\n,2020=100\n" + BODY,
+    "each name in a comment": "#mass\t\t#größe\n" + BODY.replace(",", "\t"),
     "blank rows": "\n\n" + CLEAN.replace("\n2", "\n\n  \n,\n2") + ",\n\n",
     "empty last column": CLEAN.replace("\n", ",\n"),
     "empty first column": "," + CLEAN.replace("\n", "\n,"),
@@ -304,6 +306,8 @@ def test_headings_and_cells_wrapped_over_lines(read):
         ("# shift, counts", ["shift", "counts"]),
         ("body mass height", ["column1", "column2"]),
         ("Operator: nobody", ["column1", "column2"]),
+        ("XUNITS nm\nMINY 0.1\nXYDATA", ["column1", "column2"]),
+        ("##PLACE=Ouro, Brazil", ["column1", "column2"]),
     ],
 )
 def test_names_come_only_from_a_line_that_fits(read, top, names):
@@ -334,6 +338,11 @@ def test_a_slip_among_the_rows_cuts_none_off(read, row, before):
 def test_every_digit_is_kept(read):
     frame = read("a;b\n0,0000000000000000789;1\n0,30000000000000004;2\n")
     assert frame["a"].tolist() == [7.89e-17, 0.1 + 0.2]
+
+
+def test_spaces_inside_cells_do_not_outvote_the_commas(read):
+    frame = read("When,Age,Score\n" + "2021/01/01 at 1:02 PM,young,4\n" * 9)
+    assert frame["Score"].tolist() == [4] * 9
 
 
 def test_a_table_of_words_alone(read):

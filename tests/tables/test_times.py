@@ -25,6 +25,7 @@ DAYS = pd.to_datetime(["2024-01-02", "2024-01-31", "2024-03-01"])
         "%d/%m/%Y %H:%M",
         "%m/%d/%Y %I:%M %p",
         "%Y-%m-%d %I:%M %p",
+        "%Y/%m/%d 1:00:00 AM GMT+1",
     ],
 )
 @pytest.mark.parametrize("others", [{}, {"count": [3, 1, 2]}])
@@ -103,3 +104,14 @@ def test_short_and_compact_dates(cells, first, last):
 )
 def test_numbers_that_only_resemble_dates_stay_numbers(table):
     assert time_column(table, *table).origin is None
+
+
+def test_years_that_span_two_are_not_months():
+    assert time_column({"t": ["1999/00", "2001/02"]}, "t").values.tolist() == [1999, 2001]
+    assert time_column({"t": ["2001-02", "2001-03"]}, "t").values.tolist() == [0, 28]
+
+
+@pytest.mark.parametrize("other", ["2019", "2019 Q1"])
+def test_periods_of_several_lengths_are_no_series(other):
+    with pytest.raises(InputError, match=f"'{other}' on row 2"):
+        time_column({"t": ["2019 JAN", "2019 FEB", other]}, "t")

@@ -1,7 +1,7 @@
 """Users' tables: reading them as they are saved, and taking checked columns from them.
 
 `reading` opens a file through `delimited` or `formats`, and `layout` finds the table in it.
-`columns` and `times` convert columns; `choosing` and `timeline` pick those that were not named.
+`columns`, `times` and `calendar` convert columns; `choosing` and `timeline` pick those not named.
 """
 
 from marglik.tables.choosing import XY, xy_columns

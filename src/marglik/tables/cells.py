@@ -32,7 +32,7 @@ _NUMBER = {
 }
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
-CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|[-+][\d:]+))?"
+CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|GMT)?(?:[-+][\d:]+)?)?"
 _CLOCK = rf"(?:,?[ T]{CLOCK})?"
 YEAR_FIRST_DATE = rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?{_CLOCK}"
 NUMBERED_DATE = rf"\d\d?[-/.]\d\d?[-/.](?:\d{{4}}|\d\d){_CLOCK}"
@@ -50,7 +50,7 @@ def kind_of(cell: str) -> str:
         return EMPTY
     if _VALUE.fullmatch(cell):
         return VALUE
-    return FIGURES if re.fullmatch(r"\W*\d[\d\W]*", cell) else WORD
+    return FIGURES if re.fullmatch(r"\W*\d(\d|[^\w=])*", cell) else WORD
 
 
 def decimal_mark(cells: Iterable[tuple[int, str]], *, points_may_group: bool) -> str | None:

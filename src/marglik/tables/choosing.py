@@ -12,7 +12,7 @@ from marglik.errors import InputError
 from marglik.tables.cells import as_text, listed, parse_numbers
 from marglik.tables.columns import as_frame, find_column, holds_numbers, numeric_columns
 
-_ERROR_NAME = re.compile(r"(?i)(^|[^a-z])(y?err(ors?)?|sd|std|se|sigma|unc\w*|dy|e)($|[^a-z])")
+_ERROR_NAME = re.compile(r"(?i)(^|[^a-z])(y?err(ors?)?|e?sd|std|se|sigma|unc\w*|dy|e)($|[^a-z])")
 # Words in three cells or more, among no more different cells than this, make a column of labels.
 _MOST_LABELS = 12
 

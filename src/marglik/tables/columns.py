@@ -161,6 +161,8 @@ def numbers_of(frame: pd.DataFrame, name: str) -> Floats:
         if is_other.any():
             at = int(is_other.to_numpy().argmax())
             hint = "pass --decimal" if "," in text.iloc[at] else "write NA if it is missing"
+            if at == 0 and frame.index.name == "line":
+                hint += f". If the data begin below it, pass --header {frame.index[0]}"
             raise InputError(
                 f"Column {name!r} must hold numbers, but {place(frame, at)} has the text "
                 f"{listed([text.iloc[at]])} ({counted(is_other.sum(), 'such cell')}). "

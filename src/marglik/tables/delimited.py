@@ -22,6 +22,7 @@ _NUMBERED_ROW = re.compile(r"#[\w-]+[,;|\t ].*\d")  # as in "#17,3.5"
 _PREFIX = re.compile(r"^\s*(?:[#%!*]+|//)?\s*(?:[\w ]+[:=]\s+)?")
 _NAMES_FOLLOW = re.compile(r"(?i)^(data|col(umn)?s?|fields|names|variables|labels) ?[:=]\s*")
 _GAPS = (r"\s+(?![(\[])", r"\s\s+|\t|,\s*")
+_RARER = re.compile(r"[,;|\t]")
 _OPEN_QUOTE = re.compile(r'(?:^|[,;|\t ])"(?:[^"]|"")*$')
 # Before 3.1, pandas by default drops every digit after the seventeenth, zeros included.
 _IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
@@ -110,10 +111,11 @@ def _survey(
             shape, total = find_shape(rows, spaced=separator in (" ", _ONE_COLUMN))
             fitting = [at for at, row in rows.items() if shape.fits(row)][-20:]
             # A rarer delimiter left inside the cells suggests that they were split too little.
-            if separator in (" ", _ONE_COLUMN) and any(
-                set(plain[at]) & {*",;|\t"} for at in fitting
+            if separator in (" ", _ONE_COLUMN) and _RARER.search(
+                "".join(plain[at] for at in fitting)
             ):
-                total *= 0.6
+                words = ("".join(c for c in rows[at] if kind_of(c) == WORD) for at in fitting)
+                total *= 0.1 if all(map(_RARER.search, words)) else 0.6
             total *= 0.8 if separator == _ONE_COLUMN else 1  # a few dates above make no table
             if shape.width > 1 or delimiter or separator in (" ", _ONE_COLUMN):
                 trials.append((total, separator, rows, shape))
@@ -123,6 +125,8 @@ def _survey(
         line = lines.get(at, "")
         texts = [_NAMES_FOLLOW.sub("", line.lstrip("# ")), _PREFIX.sub("", line)]
         splits = [_split(each, separator) for each in texts]
+        if separator == "\t" and at not in rows:
+            splits.append(re.split(r"\t+#?", texts[0]))
         if separator == " ":  # names may hold single spaces, or be followed by a unit
             splits += [re.split(gap, each.strip()) for gap in _GAPS for each in texts]
             splits = [[name.rstrip(",") for name in row] for row in splits]

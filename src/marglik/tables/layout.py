@@ -93,7 +93,8 @@ def find_layout(
     lines = [line for line in rows if line > (header or 0)]
     block = _longest_block(rows, lines, shape, take_first=bool(header))
     if not block:
-        raise InputError(f"There is no table in it{f' below line {header}' if header else ''}.")
+        where = f"below line {header}" if header else "in it"
+        raise InputError(f"There is no table {where}. See --header and --delimiter.")
     # A text column shows no end to the names, so without numbers the block begins with them.
     start = block[0] + (header is None and not shape.numeric)
     above = [line for line in reversed(lines) if line < start]
@@ -114,7 +115,9 @@ def find_layout(
         names = [""] * max(shape.width, min(map(len, data)))
         first = min([block[0], *(at for at in rough if is_triangle or len(rows[at]) == widths[0])])
     if not 0 < first <= (last := _last_line(rows, shape, block)):
-        raise InputError(f"It has column names on line {header}, but no rows of data.")
+        raise InputError(
+            f"Line {header} has names, but no rows follow. If it is data, pass --header 0."
+        )
     return Layout([_tidy(name) for name in names], header, first, last, shape, is_triangle)
 
 
@@ -169,8 +172,9 @@ def _find_header(
     best: tuple[int, ...] = ()
     found, n_captions, is_wide = 0, 0, shape.width > 2 and not shape.spaced
     for line in range(start - 1, 0, -1):
-        splits = readings(line)
-        merit = max((_merit(row, shape, data) or () for row in splits), default=())
+        if n_captions and shape.width == 2 and VALUE in map(kind_of, rows.get(line, ())):
+            break  # at a key and its value
+        merit = max((_merit(row, shape, data) or () for row in readings(line)), default=())
         merit = merit and (*merit, line in rows or (line > 2 and not is_wide))
         # Of lines as good, the names are the top one, unless that could be a key and its value.
         is_stacked = line == found - 1 and line in rows and is_wide
@@ -192,7 +196,8 @@ def _merit(row: list[str], shape: Shape, data: list[list[str]]) -> tuple[int, ..
         return None
     # Names may be numbers after the first, but a title padded with empty cells names nothing.
     named = [kind for kind in map(kind_of, row[: shape.width]) if kind != EMPTY]
-    if WORD not in (kinds or named) or (2 * len(named) <= shape.width and row[0]):
+    is_setting = "=" in row[0] and "=" not in row[-1]
+    if is_setting or WORD not in (kinds or named) or (2 * len(named) <= shape.width and row[0]):
         return None
     if VALUE in kinds[: 1 if not shape.spaced else None] and kinds.count(WORD) < kinds.count(VALUE):
         return None

@@ -1,14 +1,14 @@
 """Find the times, and any values, in the table given to `marglik changepoints`."""
 
+import re
 from dataclasses import dataclass
-from datetime import date
-from itertools import takewhile
 
 import numpy as np
 import pandas as pd
 
 from marglik.arrays import Floats
 from marglik.errors import InputError
+from marglik.tables.calendar import UNITS, calendar_dates, time_of_day
 from marglik.tables.cells import as_text, listed
 from marglik.tables.choosing import candidates, only_one, rough_numbers, without_errors
 from marglik.tables.columns import complete_rows, find_column, holds_dates, numbers_of
@@ -17,7 +17,7 @@ from marglik.tables.times import Times, clock_times, time_column
 # A column that runs one way is a clock if it moves on this share of its rows, or this many times.
 MOVING_SHARE = 0.5
 ENOUGH_TICKS = 20
-_MONTHS = {f"{date(2000, n, 1):%b}": str(n) for n in range(1, 13)}
+_CALENDAR_NAME = f"{UNITS['year'].names}|{UNITS['month'].names}"
 
 _ANSWERS = {"yes": 1, "no": 0, "y": 1, "n": 0, "true": 1, "false": 0}
 
@@ -80,12 +80,18 @@ def read_timeline(
             f"The times in {clock.name!r} are evenly spaced, but no column holds values to go with "
             "them. Name one with --value, or pass --kind events if each row is an event."
         )
-    against = " and ".join(map(repr, joined)) if time else "the row number"
+    against = (
+        (" and " if len(joined) < 3 else ", ").join(map(repr, joined)) if time else "the row number"
+    )
     used = (
         f"Using {value!r} against {against}." if value else f"Each row is an event, at {against}."
     )
     if unused := [name for name in spare if name not in named]:
         used += f" Not used: {listed(unused)}; see --time, --value and --kind."
+    if value and (shared := int((gaps == 0).sum())):
+        used += (
+            f" Times repeat ({shared:,} of {len(gaps) + 1:,}), and no change can part equal ones."
+        )
     values, sd = columns[1] if value else None, columns[-1] if errors else None
     return Timeline(clock, columns[0], values, sd, [*notes, used])
 
@@ -103,17 +109,15 @@ def _answers_as_numbers(frame: pd.DataFrame) -> pd.DataFrame:
 def _join_calendar(
     frame: pd.DataFrame, time: str | None
 ) -> tuple[pd.DataFrame, str | None, list[str]]:
-    """Make dates of columns called year, month and perhaps day and hour."""
-    own = {name.lower(): name for name in frame.columns}
-    parts = [own[unit] for unit in takewhile(own.__contains__, ("year", "month", "day", "hour"))]
+    """Make dates of columns called year, month and so on, unless another holds the times."""
     is_dated = any(holds_dates(column) for _, column in frame.items())
-    if len(parts) < 2 or (time.lower() not in ("year", "month") if time else is_dated):
+    if not re.fullmatch(_CALENDAR_NAME, time.lower()) if time else is_dated:
         return frame, time, []
-    text = [as_text(frame[name]).str.replace(r"\.0$", "", regex=True) for name in parts]
-    spelt = text[0] + "-" + text[1].str[:3].str.title().replace(_MONTHS)
-    spelt += "-" + text[2] if len(parts) > 2 else "-1"
-    spelt += " " + text[3] + ":00" if len(parts) > 3 else ""
-    return frame.assign(**{parts[0]: spelt}), parts[0], parts
+    days, parts = calendar_dates(frame)
+    if len(parts) < 2:
+        return frame, time, []
+    moments = np.round(days * 86_400).astype("datetime64[s]")
+    return frame.assign(**{parts[0]: moments}), parts[0], parts
 
 
 def _read_clock(frame: pd.DataFrame, name: str, dates: str | None) -> tuple[Times, list[str]]:
@@ -131,13 +135,11 @@ def _read_clock(frame: pd.DataFrame, name: str, dates: str | None) -> tuple[Time
     found = {
         other: clock_times(frame, other) for other in frame.columns.drop_duplicates(keep=False)
     }
-    for other in found:
-        if other.lower() == "hour" and frame[other].dtype.kind in "iuf":
-            found[other] = numbers_of(frame, other) / 24
     clocks = [other for other, days in found.items() if days is not None]
     if beside := only_one(clocks, "times of day", "--time"):
         return time_column(frame, name, dates=dates, clock=found[beside]), [name, beside]
-    return times, [name]
+    days, parts = time_of_day(frame.drop(columns=name))
+    return time_column(frame, name, dates=dates, clock=days) if parts else times, [name, *parts]
 
 
 def _varying(frame: pd.DataFrame, names: list[str]) -> list[str]:

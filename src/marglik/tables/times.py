@@ -64,6 +64,8 @@ def time_column(data: Any, name: str, *, dates: str | None = None, clock: Any = 
     if frame[name].dtype.kind == "M":
         moments = frame[name]
     elif holds_dates(frame[name]):
+        if (years := _split_years(frame[name])) is not None:
+            return Times(years, name, notes=(f"Each year in {name!r} is named by its start.",))
         moments = _parse_dates(frame, name, dates, notes)
     else:
         numbers = pd.Series(numbers_of(frame, name))
@@ -118,6 +120,15 @@ def clock_times(frame: pd.DataFrame, name: str) -> Floats | None:
     return ((moments - pd.Timestamp("2000-01-01", tz="UTC")) / _DAY).to_numpy(float) + late
 
 
+def _split_years(column: pd.Series) -> Floats | None:
+    """The first years of cells such as 2001/02, if all span two years and so are not months."""
+    text = as_text(column)
+    if not text.dropna().str.fullmatch(r"\d{4}[-/]\d\d").all():
+        return None
+    first, second = (part.astype("Float64") for part in (text.str[:4], text.str[5:]))
+    return first.to_numpy(float, na_value=np.nan) if ((first + 1) % 100 == second).all() else None
+
+
 def _parse_dates(frame: pd.DataFrame, name: str, order: str | None, notes: list[str]) -> pd.Series:
     text = as_text(frame[name])
     text = text.mask(text.isin(MISSING_NUMBER))
@@ -131,6 +142,13 @@ def _parse_dates(frame: pd.DataFrame, name: str, order: str | None, notes: list[
             "dmy": _to_moments(spelt.str.replace(r"(\d)([A-Za-z]{3})", r"\1 \2", regex=True))
         }
     elif re.fullmatch(PERIOD, first):
+        # Agencies list years, quarters and months in one column, which is no series.
+        alike = text.str.fullmatch(PERIOD) & (text.str.contains("Q") == ("Q" in first))
+        for at in np.flatnonzero(~alike.fillna(True).to_numpy(bool))[:1]:
+            raise InputError(
+                f"Column {name!r} holds periods like {first!r}, but {listed([text.iloc[at]])} on "
+                f"{place(frame, at)} is not one. Keep one kind of period, or pass another --time."
+            )
         for quarter in range(4):
             text = text.str.replace(f"Q{quarter + 1}", f"M{3 * quarter + 1}")
         spelt = text.str.replace(r"[- ]?M(\d)", r"-\1", regex=True)
@@ -188,5 +206,6 @@ def _full_years(years: pd.Series, notes: list[str]) -> pd.Series:
 
 
 def _to_moments(text: pd.Series) -> pd.Series:
+    text = text.str.replace(r"(GMT|UTC)([-+])", r"\2", regex=True)  # dateutil would turn the sign
     spelling = "mixed" if text.str.contains("[A-Za-z]{2}").any() else "ISO8601"
     return pd.to_datetime(text, format=spelling, utc=True, errors="coerce")

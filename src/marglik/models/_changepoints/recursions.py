@@ -2,6 +2,8 @@
 
 Node 0 is the start of the data, the last node is their end, and a cut may fall at any other. A
 segment weighs its evidence times its length, and a cut weighs `exp(log_widths[node])`.
+
+Numba's cache watches this file alone: after a change to evidence.py, delete `__pycache__`.
 """
 
 from math import exp, inf, log
