@@ -8,7 +8,7 @@ import numpy as np
 from marglik.arrays import Floats
 from marglik.errors import InputError
 from marglik.priors.families.ordered import Ordered
-from marglik.priors.rows import take_rows
+from marglik.priors.rows import each_point, take_rows
 from marglik.priors.spaces.joint import JointPrior
 from marglik.priors.spaces.space import LatentSpace, Space
 from marglik.results.result import Result
@@ -38,7 +38,7 @@ def _as_values(guess: Any, space: Space) -> Mapping[str, Any]:
                 f"The result in start has no draws of any of this model's parameters: {known}."
             )
         best = take_rows(posterior.values, posterior.log_likelihoods.argmax(keepdims=True))
-        return {name: best[name][0] for name in shared}
+        return next(each_point({name: best[name] for name in shared}, 1))
     if not isinstance(guess, Mapping):
         raise InputError(
             "start takes a guess such as {'a': 0.5}, a list of guesses, or an earlier Result, "

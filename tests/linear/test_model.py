@@ -235,3 +235,31 @@ def test_a_saved_result_can_change_its_priors(tmp_path):
     stated = loaded.with_prior({"atoms": ml.Atoms(attributes, stats.geom(0.5))})
     assert wider.log_z == pytest.approx(stated.log_z)
     assert "exponential" in widths["atoms.flux"].identity
+
+
+def spike_of_shared_height(channel, constants):
+    return np.array([int(channel)]), constants[:1] * constants[1]
+
+
+def test_a_footprint_reads_what_atoms_share_before_its_constants():
+    prior = {"gain": ml.Uniform(1, 2), "atoms": ml.Atoms({"channel": ml.Integer(0, 2)}, 1)}
+    options = {"constants": [10], "shared": lambda p: p["gain"], "flux": "fixed"}
+    model = ml.LinearModel(prior, np.zeros(3), spike_of_shared_height, **options)
+    p = model.space.values(model.space.sample(5, np.random.default_rng(0)))
+    np.testing.assert_allclose(model.mock(p).sum(axis=1), 10 * p["gain"])
+
+
+@pytest.mark.parametrize(
+    ("shared", "message"),
+    [
+        (2.0, "must be a function"),
+        (lambda p: 2.0, "must return shape"),
+        (lambda p: np.outer(p["width"], np.ones(4)), "at most 3 numbers"),
+        (lambda p: -p["width"], "not above 0"),
+    ],
+)
+def test_a_bad_shared_width_is_named(shared, message):
+    prior = {"width": ml.Uniform(1, 2), "lines": ml.Atoms({"centre": ml.Uniform(0, 2)}, 1)}
+    options = {"constants": range(3), "shared": shared}
+    with pytest.raises(ml.MarglikError, match=message):
+        ml.evidence(ml.LinearModel(prior, np.zeros(3), "gaussian", **options), rng=0)

@@ -39,10 +39,14 @@ def call(kernel: Any, footprint: Any, *arguments: Any) -> Any:
 
 @lru_cache(maxsize=32)
 def compiled(
-    footprint: str | Callable[..., Any], n_attributes: int, n_fluxes: int, n_data: int
+    footprint: str | Callable[..., Any],
+    n_attributes: int,
+    n_fluxes: int,
+    n_data: int,
+    shares_width: bool = False,
 ) -> Any:
     if isinstance(footprint, str):
-        line = {"gaussian": _gaussian, "lorentzian": _lorentzian, "voigt": _voigt}[footprint]
+        line = LINES[footprint][shares_width]
         return njit(SIGNATURE, cache=True, error_model="numpy", fastmath=True, _nrt=False)(line)
     try:
         return njit(SIGNATURE)(_adapted(footprint, n_attributes, n_fluxes, n_data))
@@ -130,8 +134,8 @@ def _exp_of_minus(t: float) -> float:
     return e
 
 
-def _gaussian(attributes: Floats, x: Floats, indices: Ints, values: Floats) -> int:
-    centre, width = attributes[0], attributes[1]
+@njit(inline="always")
+def _gaussian(centre: float, width: float, x: Floats, indices: Ints, values: Floats) -> int:
     near, row = _window(x, centre, GAUSSIAN_REACH * width, indices), values[0]
     scale = FWHM_IN_SD / width
     for place in range(len(near)):
@@ -139,8 +143,8 @@ def _gaussian(attributes: Floats, x: Floats, indices: Ints, values: Floats) -> i
     return len(near)
 
 
-def _lorentzian(attributes: Floats, x: Floats, indices: Ints, values: Floats) -> int:
-    centre, width = attributes[0], attributes[1]
+@njit(inline="always")
+def _lorentzian(centre: float, width: float, x: Floats, indices: Ints, values: Floats) -> int:
     near, row = _window(x, centre, LORENTZIAN_REACH * width, indices), values[0]
     for place in range(len(near)):
         row[place] = 1 / (1 + (2 * (near[place] - centre) / width) ** 2)
@@ -177,9 +181,12 @@ def _faddeeva_far(x: float, y: float) -> float:
     return product / (math.sqrt(math.pi) * (below.real**2 + below.imag**2))
 
 
-def _voigt(attributes: Floats, x: Floats, indices: Ints, values: Floats) -> int:
+@njit(inline="always")
+def _voigt(
+    centre: float, width: float, share: float, x: Floats, indices: Ints, values: Floats
+) -> int:
     """The Gaussian width follows from the total by the formula of Olivero & Longbothum (1977)."""
-    centre, width, share = attributes[0], attributes[1], min(max(attributes[2], 0.0), 1.0)
+    share = min(max(share, 0.0), 1.0)
     gaussian = math.sqrt(max((1 - 0.5346 * share) ** 2 - 0.2166 * share**2, 1e-6))
     reach = max(GAUSSIAN_REACH, LORENTZIAN_REACH * math.sqrt(share))
     near, row = _window(x, centre, reach * width, indices), values[0]
@@ -192,3 +199,42 @@ def _voigt(attributes: Floats, x: Floats, indices: Ints, values: Floats) -> int:
     for place in range(first_above(near, centre - core), first_above(near, centre + core)):
         row[place] = max(height * _faddeeva_near((near[place] - centre) * scale, y), 0.0)
     return len(near)
+
+
+@njit(inline="always")
+def _shared_width(centre: float, constants: Floats) -> float:
+    """`constants` are the width at the middle, the slope and curvature of its log, and the grid."""
+    u = 2 * (centre - constants[3]) / (constants[-1] - constants[3]) - 1
+    return constants[0] * math.exp(u * (constants[1] + u * constants[2]))
+
+
+def _own_gaussian(atom: Floats, x: Floats, indices: Ints, values: Floats) -> int:
+    return _gaussian(atom[0], atom[1], x, indices, values)
+
+
+def _own_lorentzian(atom: Floats, x: Floats, indices: Ints, values: Floats) -> int:
+    return _lorentzian(atom[0], atom[1], x, indices, values)
+
+
+def _own_voigt(atom: Floats, x: Floats, indices: Ints, values: Floats) -> int:
+    return _voigt(atom[0], atom[1], atom[2], x, indices, values)
+
+
+def _shared_gaussian(atom: Floats, law: Floats, indices: Ints, values: Floats) -> int:
+    return _gaussian(atom[0], _shared_width(atom[0], law), law[3:], indices, values)
+
+
+def _shared_lorentzian(atom: Floats, law: Floats, indices: Ints, values: Floats) -> int:
+    return _lorentzian(atom[0], _shared_width(atom[0], law), law[3:], indices, values)
+
+
+def _shared_voigt(atom: Floats, law: Floats, indices: Ints, values: Floats) -> int:
+    return _voigt(atom[0], _shared_width(atom[0], law), atom[1], law[3:], indices, values)
+
+
+# With a width of its own, and with one that all lines share.
+LINES = {
+    "gaussian": (_own_gaussian, _shared_gaussian),
+    "lorentzian": (_own_lorentzian, _shared_lorentzian),
+    "voigt": (_own_voigt, _shared_voigt),
+}

@@ -16,6 +16,8 @@ from marglik.priors.rows import count_rows, describe_row, take_rows
 
 # Batches are cut so that arrays of (rows, data) hold about this many numbers.
 MOST_NUMBERS = 1_000_000
+# A width that lines share has a level, a slope and a curvature.
+WIDTH_TERMS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,7 @@ class LinearLikelihood:
     measured: Bools
     noise: Floats | Callable[[Values], Any] | None
     background: Floats | Callable[[Values], Any]
+    shared: Callable[[Values], Any] | None = None
 
     @property
     def poisson(self) -> bool:
@@ -68,7 +71,31 @@ class LinearLikelihood:
     def compiled_footprint(self) -> Any:
         from marglik.linear.footprints import compiled
 
-        return compiled(self.footprint, len(self.attributes), self.n_fluxes, len(self.data))
+        sizes = len(self.attributes), self.n_fluxes, len(self.data)
+        return compiled(self.footprint, *sizes, self.shared is not None)
+
+    def shared_table(self, p: Values) -> Floats:
+        """(n, numbers that all atoms share)."""
+        n, is_line = count_rows(p), isinstance(self.footprint, str)
+        if self.shared is None:
+            return np.zeros((n, 0))
+        table = self._called("shared", p)
+        if table.shape[:1] != (n,) or table.ndim > 2 or (is_line and table[0].size > WIDTH_TERMS):
+            raise ModelError(
+                f"shared must return shape ({n},) or ({n}, numbers) for a batch of {n} points, "
+                f"with at most {WIDTH_TERMS} numbers for a line, not {table.shape}."
+            )
+        table = table.reshape(n, -1)
+        if (wrong := ~np.isfinite(table).all(axis=1) | (is_line & (table[:, 0] <= 0))).any():
+            raise ModelError(
+                "shared returned a number that is not finite, or a width that is not above 0, at "
+                f"{describe_row(p, int(wrong.argmax()))}."
+            )
+        return np.pad(table, ((0, 0), (0, WIDTH_TERMS - table.shape[1]))) if is_line else table
+
+    def constants_after(self, shared: Floats) -> Floats:
+        """What the footprint reads. Kernels write each particle's `shared` row over its start."""
+        return np.append(shared[0], self.constants)
 
     def atom_arrays(self, atoms: AtomValues) -> tuple[Floats, Floats]:
         """(n, atoms, attributes) and (n, atoms, fluxes)."""
@@ -81,15 +108,7 @@ class LinearLikelihood:
         given = getattr(self, role)
         if not callable(given):
             return given.reshape(1, -1).copy()
-        n = count_rows(p)
-        try:
-            table = np.require(
-                given({k: v for k, v in p.items() if k != self.family}), float, ["C", "W"]
-            )
-        except Exception as error:
-            raise ModelError(
-                f"{role} failed on a batch of parameters: {type(error).__name__}: {error}"
-            ) from error
+        n, table = count_rows(p), self._called(role, p)
         if table.shape not in ((n,), (n, 1), (n, len(self.data))):
             raise ModelError(
                 f"{role} must return shape ({n},) or ({n}, {len(self.data)}) for a batch of {n} "
@@ -117,6 +136,15 @@ class LinearLikelihood:
             weights = weights * self.measured
         return weights, -total - 0.5 * n_measured * np.log(2 * np.pi)
 
+    def _called(self, role: str, p: Values) -> Floats:
+        ordinary = {name: value for name, value in p.items() if name != self.family}
+        try:
+            return np.require(getattr(self, role)(ordinary), float, ["C", "W"])
+        except Exception as error:
+            raise ModelError(
+                f"{role} failed on a batch of parameters: {type(error).__name__}: {error}"
+            ) from error
+
     @cached_property
     def _saturated(self) -> float:
         return float((xlogy(self.data, self.data) - self.data - gammaln(self.data + 1)).sum())
@@ -128,8 +156,10 @@ class LinearLikelihood:
         attributes, fluxes = self.atom_arrays(p[self.family])
         counts, background = p[self.family].count.astype(np.intp), self.table("background", p)
         weights, constant = self.weights(p)
+        shared = self.shared_table(p)
         with blaming_footprint():
-            atoms = self.compiled_footprint(), self.constants.copy(), attributes, fluxes, counts
+            footprint = self.compiled_footprint(), self.constants_after(shared), shared
+            atoms = *footprint, attributes, fluxes, counts
             misfits = call(
                 rebuild, *atoms, background, self.data.copy(), weights, self.poisson, mocks
             )

@@ -43,6 +43,7 @@ def misfit(data: Floats, mock: Floats, weights: Floats, poisson: bool) -> float:
 def rebuild(
     footprint: Any,
     constants: Floats,
+    shared: Floats,
     attributes: Floats,
     fluxes: Floats,
     counts: Ints,
@@ -57,6 +58,7 @@ def rebuild(
     own_weights, misfits = np.empty(len(data)), np.empty(len(counts))
     for particle in range(len(counts)):
         mock = mocks[particle % len(mocks)]
+        copy(shared[particle], constants)
         fill(mock, background, particle)
         fill(own_weights, weights, particle)
         for atom in range(counts[particle]):

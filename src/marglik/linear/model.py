@@ -16,10 +16,11 @@ from marglik.priors.atoms.entry import Atoms
 from marglik.priors.atoms.flux import KINDS, SIGNED, Flux
 from marglik.priors.atoms.space import AtomSpace
 
+WIDTH = "full width at half maximum"
 LINE_ATTRIBUTES = {
-    "gaussian": ("centre", "full width at half maximum"),
-    "lorentzian": ("centre", "full width at half maximum"),
-    "voigt": ("centre", "full width at half maximum", "Lorentzian share of that width"),
+    "gaussian": ("centre", WIDTH),
+    "lorentzian": ("centre", WIDTH),
+    "voigt": ("centre", WIDTH, "Lorentzian share of that width"),
 }
 
 
@@ -38,6 +39,10 @@ class LinearModel(Model):
             `constants`, whose attributes are the centre, the full width at half maximum and, for
             "voigt", the Lorentzian width as a share of that.
         constants: a vector for the footprint to read.
+        shared: a function of a batch of the ordinary parameters, for numbers that all atoms share,
+            in shape (batch,) or (batch, numbers). A footprint finds them at the start of its
+            `constants`. For a line they are its width, which then is not an attribute, and
+            optionally the slope and curvature of log width as the grid runs from -1 to 1.
         noise: the standard deviation (inf where not measured), a function that gives it, or
             "poisson". The function takes a batch of the ordinary parameters and returns shape
             (batch,) or (batch, data).
@@ -63,6 +68,7 @@ class LinearModel(Model):
         footprint: str | Callable[..., Any],
         *,
         constants: ArrayLike = (),
+        shared: Callable[[Any], Any] | None = None,
         noise: Any = 1.0,
         background: Any = None,
         flux: str = "exponential",
@@ -77,12 +83,14 @@ class LinearModel(Model):
         y, grid = _vector("data", data), _vector("constants", constants)
         sd, measured = _noise(noise, y)
         _check_flux(flux, prob_on, n_fluxes, poisson=sd is None)
-        _check_footprint(footprint, attributes, grid, len(y), n_fluxes)
+        if shared is not None and not callable(shared):
+            raise InputError(f"shared must be a function of the parameters, not {shared!r}.")
+        _check_footprint(footprint, attributes, grid, len(y), n_fluxes, shared is not None)
         self.flux_unit = flux_unit
         self.unit_flux = Flux(1.0, flux, float(prob_on), None if n_fluxes == 1 else int(n_fluxes))
         likelihood = LinearLikelihood(
             family, attributes, flux_name, int(n_fluxes), footprint, grid, np.where(measured, y, 0),
-            measured, sd, _background(background, len(y), poisson=sd is None),
+            measured, sd, _background(background, len(y), poisson=sd is None), shared,
         )  # fmt: skip
         self.linear = likelihood
         if isinstance(footprint, str):
@@ -188,14 +196,19 @@ def _check_flux(flux: Any, prob_on: Any, n_fluxes: Any, poisson: bool) -> None:
 
 
 def _check_footprint(
-    footprint: Any, attributes: tuple[str, ...], grid: Floats, size: int, n_fluxes: int
+    footprint: Any,
+    attributes: tuple[str, ...],
+    grid: Floats,
+    size: int,
+    n_fluxes: int,
+    shared: bool,
 ) -> None:
     if callable(footprint):
         return
     if not isinstance(footprint, str) or footprint not in LINE_ATTRIBUTES:
         names = ", ".join(map(repr, LINE_ATTRIBUTES))
         raise InputError(f"footprint must be a function or one of {names}, not {footprint!r}.")
-    wanted = LINE_ATTRIBUTES[footprint]
+    wanted = [each for each in LINE_ATTRIBUTES[footprint] if not (shared and each == WIDTH)]
     if len(attributes) != len(wanted) or n_fluxes != 1:
         raise PriorError(
             f"A {footprint} line has one flux and these attributes, in order: {'; '.join(wanted)}."

@@ -30,7 +30,7 @@ class Fit(NamedTuple):
 
     Rows of `basis` are parts of the background with standard normal coefficients, which are
     integrated out. `whitener` is the inverse Cholesky factor of their posterior precision, and
-    `leaning` is the whitened step from their values to their posterior mean.
+    `mean_shift` is the whitened step from their values to their posterior mean.
     """
 
     data: Floats
@@ -39,14 +39,14 @@ class Fit(NamedTuple):
     weights: Floats
     basis: Floats
     whitener: Floats
-    leaning: Floats
+    mean_shift: Floats
     poisson: bool
     kind: int
     prob_on: float
 
 
 class Pool(NamedTuple):
-    """Atoms, by slot. `shadows` is how much of each footprint the `basis` could imitate."""
+    """Atoms, by slot. `projections` is how much of each footprint the `basis` could imitate."""
 
     latent: Floats
     attributes: Floats
@@ -54,7 +54,7 @@ class Pool(NamedTuple):
     lengths: Ints
     indices: Ints
     values: Floats
-    shadows: Floats
+    projections: Floats
 
 
 class Work(NamedTuple):
@@ -130,12 +130,12 @@ def whiten(whitener: Floats, vector: Floats) -> None:
 
 
 @inlined
-def cast_shadows(fit: Fit, pool: Pool, slot: int, beta: float) -> None:
+def project_on_basis(fit: Fit, pool: Pool, slot: int, beta: float) -> None:
     for which in range(pool.fluxes.shape[1]):
-        shadow = pool.shadows[slot, which]
-        for row in range(len(shadow)):
-            shadow[row] = beta * _project(fit, pool, slot, which, fit.basis[row])
-        whiten(fit.whitener, shadow)
+        projection = pool.projections[slot, which]
+        for row in range(len(projection)):
+            projection[row] = beta * _project(fit, pool, slot, which, fit.basis[row])
+        whiten(fit.whitener, projection)
 
 
 @unmanaged
@@ -147,16 +147,16 @@ def quadratic(fit: Fit, pool: Pool, work: Work, n_slots: int, unit: float, beta:
     n_fluxes = pool.fluxes.shape[1]
     for row in range(n_slots * n_fluxes):
         slot, which = work.slots[row // n_fluxes], row % n_fluxes
-        shadow = pool.shadows[slot, which]
+        projection = pool.projections[slot, which]
         slope = beta * _project(fit, pool, slot, which, fit.residuals)
-        for each in range(len(shadow)):
-            slope -= shadow[each] * fit.leaning[each]
+        for each in range(len(projection)):
+            slope -= projection[each] * fit.mean_shift[each]
         work.vectors[0, row] = unit * slope
         for column in range(row + 1):
             other, other_which = work.slots[column // n_fluxes], column % n_fluxes
             product = beta * _overlap(fit, pool, slot, which, other, other_which)
-            for each in range(len(shadow)):
-                product -= shadow[each] * pool.shadows[other, other_which, each]
+            for each in range(len(projection)):
+                product -= projection[each] * pool.projections[other, other_which, each]
             work.matrices[0, row, column] = work.matrices[0, column, row] = unit * unit * product
 
 
@@ -167,8 +167,8 @@ def deposit(fit: Fit, pool: Pool, slot: int, amount: float, measure: bool) -> fl
     start = _start_of_run(pool, slot)
     for which in range(pool.fluxes.shape[1]):
         flux, values = amount * pool.fluxes[slot, which], pool.values[slot, which]
-        for each in range(len(fit.leaning)):
-            fit.leaning[each] -= flux * pool.shadows[slot, which, each]
+        for each in range(len(fit.mean_shift)):
+            fit.mean_shift[each] -= flux * pool.projections[slot, which, each]
         if not measure and start >= 0:
             run = residuals[start:]
             for place in range(pool.lengths[slot]):

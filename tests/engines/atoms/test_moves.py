@@ -19,6 +19,7 @@ from marglik.engines.atoms.moves.birth import BirthOrDeath
 from marglik.engines.atoms.moves.guide import Guide
 from marglik.engines.atoms.moves.sweep import GeneralMover
 from marglik.engines.atoms.moves.walk import Anchor, Walk
+from marglik.numerics.gaussians import Gaussians
 
 # With this many, the control at the end is expected to be 8 standard errors out.
 PARTICLES = 24_000
@@ -64,6 +65,14 @@ def linear_model(name):
     prior |= {"level": ml.Normal([0.5, 0], 0.5), "noise": ml.Uniform(1, 1.5)}
     shared["background"] = lambda p: p["level"] @ np.array([np.ones(4), x / 2 - 0.3])
     shared["noise"] = lambda p: p["noise"][:, None] * [1, 0.8, 1, 1.2]
+    if name == "shared width":
+        prior |= {
+            "width": ml.LogUniform(1, 4),
+            "lines": ml.Atoms({"x": ml.Uniform(0, 3)}, range(5)),
+        }
+        # A coordinate of the background that also shapes the lines must not be integrated out.
+        shared["shared"] = lambda p: np.column_stack([p["width"], p["level"][:, 1]])
+        return ml.LinearModel(prior, [1, 3, 2, 0], "gaussian", **shared)
     if name == "two fluxes":
         prior["lines"] = ml.Atoms({"x": ml.Uniform(0, 1), "y": ml.Integer(0, 2)}, range(5))
         return ml.LinearModel(prior, [2, 0, 1, 3], scattered, n_fluxes=2, prob_on=0.7, **shared)
@@ -86,7 +95,15 @@ def setting(name, beta, anchored=False):
     kept = np.flatnonzero(np.log(rng.random(len(points))) < log_chance - log_chance.max())
     assert len(kept) > n / 2
     rows = kept[100:][:n]
-    return model, points[rows], log_l[rows], anchor, Guide(model.space, points[kept[:100]])
+    births = (some_peaks(),) if name in ("general", "exponential", "poisson", "two fluxes") else ()
+    return model, points[rows], log_l[rows], anchor, Guide(model.space, points[kept[:100]], births)
+
+
+def some_peaks():
+    """As a search might hand them to the births of the first family."""
+    roots = [[[0.2, 0], [0.15, 0.1]], [[0.05, 0.02], [0, 0.6]], [[0.7, 0], [-0.3, 0.5]]]
+    means = [[0.5, -0.3], [-1, 0.4], [0, 1]]
+    return Gaussians.of(np.log([0.5, 0.2, 0.3]), np.array(means), np.array(roots))
 
 
 def features(walk):
@@ -144,7 +161,8 @@ def test_a_move_leaves_an_anchored_distribution_unchanged(move):
 
 @pytest.mark.parametrize("beta", [0.0, 1.0])
 @pytest.mark.parametrize(
-    "name", ["exponential", "fixed", "two_sided", "gaussian", "poisson", "two fluxes"]
+    "name",
+    ["exponential", "fixed", "two_sided", "gaussian", "poisson", "two fluxes", "shared width"],
 )
 def test_each_compiled_move_leaves_the_prior_and_the_posterior_unchanged(name, beta):
     mover = linear_mover(setting(name, beta)[0])

@@ -5,13 +5,13 @@ import pytest
 from scipy import special
 
 import marglik as ml
-from benchmarks.searches import FAMILIES, planets
+from benchmarks.searches import FAMILIES, atoms, planets
 from benchmarks.suite import DataMissing
 from benchmarks.suite.case import log_centred_gaussian
 from tests.engines.importance.parts import array_model, assert_right, log_normal
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in atoms.FAMILIES])
 def test_an_instance_of_each_family(family):
     case = FAMILIES[family](0)
     assert_right(ml.evidence(case.model(), rng=0), case.exact(), case.reference_error)

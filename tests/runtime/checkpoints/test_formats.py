@@ -86,3 +86,8 @@ def test_a_state_that_this_engine_cannot_rebuild_is_carried_on_from_its_points(s
     result, calls, stages = resume(sample, tmp_path, edit=(b':Tally"', b':Gone"'))
     assert result.n_calls - calls > 4000
     assert "explore" not in stages
+
+
+def test_a_run_with_atoms_from_before_the_search_is_searched(tmp_path):
+    result, _, _ = resume("format_1/atoms_sampling", tmp_path)
+    assert result.diagnostics["smallest_basin"] < 0.01

@@ -10,6 +10,12 @@ UNFINISHED = Caveat(
     "The budget ran out before independent runs could measure and check the error.",
     MORE_BUDGET,
 )
+SEARCH_CUT_SHORT = Caveat(
+    "search_cut_short",
+    "The budget ran out before the search for atoms had reached the likelihood's resolution, and "
+    "the runs had used what it found. A narrow peak may have been missed.",
+    f"{MORE_BUDGET} Or narrow the prior of the attribute that has many peaks.",
+)
 RUNS_DISAGREE = Caveat(
     "runs_disagree",
     "Independent runs ended with different atoms, and too few of them carry the weight to say "

@@ -6,9 +6,8 @@ import numpy as np
 
 from marglik.arrays import Floats
 from marglik.engines.atoms import caveats
-from marglik.engines.atoms.pooling import Answer
-from marglik.engines.atoms.run_sums import RunSums
 from marglik.engines.atoms.stages.pilot import Ladder, Pilot
+from marglik.engines.atoms.state import Findings
 from marglik.engines.caveats import LIMIT_MARGIN, float_limit
 from marglik.engines.contract import Estimate
 from marglik.numerics.weights import log_mean
@@ -23,8 +22,9 @@ CROWDED, CLAMPED = 0.05, 0.001
 
 
 def estimate_from_runs(
-    space: AtomSpace, ladder: Ladder, runs: RunSums, answer: Answer, checked: bool
+    space: AtomSpace, findings: Findings, checked: bool, coverage: dict[str, float]
 ) -> Estimate:
+    runs, answer = findings.sums, findings.answer
     rows = np.argsort(runs.run_of_point, kind="stable")
     weights = answer.run_weights[runs.run_of_point[rows]]
     rows, weights = rows[weights > 1e-200], weights[weights > 1e-200]
@@ -39,7 +39,7 @@ def estimate_from_runs(
         *_float_limits(space, points, weights),
     )
     log_weights, log_l = np.log(np.maximum(weights, 1e-300)), runs.log_l[rows]
-    diagnostics = {**_path(ladder), "run_log_z": runs.log_z}
+    diagnostics = {**_path(findings.plan.ladder), "run_log_z": runs.log_z, **coverage}
     log_z, error = answer.best.log_z, answer.best.error
     return Estimate(log_z, error, points, log_weights, log_l, found, diagnostics)
 

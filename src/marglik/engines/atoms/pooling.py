@@ -60,8 +60,12 @@ def pool_runs(
     pilot_log_z: float,
     reverse: Figure | None,
     earlier: Answer | None,
+    has_added_mode: bool = False,
 ) -> Answer:
-    """`reverse` is from heating the posterior back up; `earlier` is from shorter runs."""
+    """`reverse` is from heating the posterior back up; `earlier` is from shorter runs.
+
+    With `has_added_mode`, annealing is known to miss evidence that the reference holds.
+    """
     means = runs.sums / runs.sweeps[:, None]
     agree = _runs_agree(runs, means)
     run_weights = normalised(_softened(runs.log_z) if agree else runs.log_z)
@@ -82,7 +86,7 @@ def pool_runs(
         if reverse and reverse.exceeds(annealed, settings.REVERSE_SLACK):
             flaws.append(caveats.ANNEALING_LAGS)
     else:
-        lag_is_explained = scattered or (agree and _confirms(earlier, bridged))
+        lag_is_explained = scattered or (agree and (has_added_mode or _confirms(earlier, bridged)))
         if annealed.exceeds(bridged) or (bridged.exceeds(annealed) and not lag_is_explained):
             flaws.append(caveats.bridge_disagrees(annealed, bridged))
     use_bridge = bridged and (

@@ -9,10 +9,14 @@ from marglik.engines.atoms.pooling import Answer, Figure
 from marglik.engines.atoms.references.reference import Blend, Strata, Stratum
 from marglik.engines.atoms.references.relabelled import Clutter, Components, Relabelled
 from marglik.engines.atoms.run_sums import RunSums
+from marglik.engines.atoms.search.peaks import Peaks
+from marglik.engines.atoms.search.scan import Scan
 from marglik.engines.atoms.stages.batch import Batch, Schedule
 from marglik.engines.atoms.stages.cooling import Cooling
 from marglik.engines.atoms.stages.pilot import Ladder, Pilot
 from marglik.engines.atoms.stages.plan import Plan
+from marglik.engines.atoms.stages.population import Population
+from marglik.engines.atoms.stages.search import Search
 from marglik.engines.atoms.state import Findings, State
 from marglik.numerics.gaussians import Gaussians
 from marglik.verdict import Caveat
@@ -32,11 +36,15 @@ RECORDS: dict[str, Any] = {
     "atoms.findings.2": Findings,
     "atoms.gaussians": Gaussians,
     "atoms.ladder": Ladder,
+    "atoms.peaks": Peaks,
     "atoms.pilot": Pilot,
     "atoms.plan": Plan,
+    "atoms.population": Population,
     "atoms.relabelled": Relabelled,
+    "atoms.scan": Scan,
     "atoms.schedule": Schedule,
     "atoms.scout": Cooling,
+    "atoms.search": Search,
     "atoms.stars": Components,
     "atoms.state.2": State,
     "atoms.strata": Strata,

@@ -1,10 +1,12 @@
 """What the ordinary parameters of a LinearModel do, found by varying each in turn."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from marglik.arrays import Floats, Ints
+from marglik.arrays import Floats, Ints, Values
 from marglik.errors import MarglikError
 from marglik.linear.model import LinearModel
 
@@ -40,8 +42,10 @@ def find_baseline(model: LinearModel) -> Baseline:
     found: dict[int, Floats] = {}
     if callable(linear.background) and not linear.poisson:
         taken = {*noise_coordinates(model).tolist(), *model.space.families[0].parents}
+        if linear.shared:
+            taken |= set(_affecting(model, linear.shared_table).tolist())
         for coordinate in sorted(set(range(model.space.n_ordinary)) - taken):
-            slopes = _slopes(model, "background", coordinate, STEPS)
+            slopes = _slopes(model, partial(linear.table, "background"), coordinate, STEPS)
             size = np.abs(slopes[0]).max()
             if (
                 len(found) < MOST_TERMS
@@ -55,18 +59,26 @@ def find_baseline(model: LinearModel) -> Baseline:
 
 def noise_coordinates(model: LinearModel) -> Ints:
     """The ordinary coordinates that change the noise."""
-    ndim = model.space.n_ordinary if callable(model.linear.noise) else 0
-    return np.flatnonzero([(_slopes(model, "noise", c, STEPS[:5]) != 0).any() for c in range(ndim)])
+    if not callable(model.linear.noise):
+        return np.zeros(0, dtype=np.intp)
+    return _affecting(model, partial(model.linear.table, "noise"))
 
 
-def _slopes(model: LinearModel, role: str, coordinate: int, steps: Floats) -> Floats:
+def _affecting(model: LinearModel, table: Callable[[Values], Floats]) -> Ints:
+    coordinates = range(model.space.n_ordinary)
+    return np.flatnonzero([(_slopes(model, table, c, STEPS[:5]) != 0).any() for c in coordinates])
+
+
+def _slopes(
+    model: LinearModel, table: Callable[[Values], Floats], coordinate: int, steps: Floats
+) -> Floats:
     """NaN if the model does not hold out that far."""
     ordinary = model.space.ordinary
     start = np.random.default_rng(0).standard_normal((len(steps), ordinary.ndim))
     end = start + steps[:, None] * np.eye(ordinary.ndim)[coordinate]
     try:
         with np.errstate(all="ignore"):
-            before, after = (model.linear.table(role, ordinary.values(z)) for z in (start, end))
+            before, after = (table(ordinary.values(z)) for z in (start, end))
             return np.where(after == before, 0.0, after - before) / steps[:, None]
     except MarglikError:
         return np.full((len(steps), 1), np.nan)

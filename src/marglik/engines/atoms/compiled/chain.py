@@ -16,15 +16,21 @@ from marglik.engines.atoms.compiled.exchange import (
     refit,
     weigh,
 )
-from marglik.engines.atoms.compiled.proposals import Shapes, log_refit_ratio, needs_refit, propose
+from marglik.engines.atoms.compiled.proposals import (
+    PeakTable,
+    Shapes,
+    log_refit_ratio,
+    needs_refit,
+    propose,
+)
 from marglik.linear.mock import fill, misfit
 from marglik.linear.pool import (
     Fit,
     Pool,
     Work,
-    cast_shadows,
     copy,
     deposit,
+    project_on_basis,
     unmanaged,
     whiten,
 )
@@ -43,6 +49,7 @@ class Particles(NamedTuple):
     fluxes: Floats
     counts: Ints
     units: Floats
+    shared: Floats
     coefficients: Floats
     whiteners: Floats
     background: Floats
@@ -50,7 +57,7 @@ class Particles(NamedTuple):
 
 
 @unmanaged
-def _load(
+def load(
     footprint: Any,
     constants: Floats,
     fit: Fit,
@@ -60,6 +67,7 @@ def _load(
     order: Ints,
     beta: float,
 ) -> None:
+    copy(particles.shared[particle], constants)
     fill(fit.background, particles.background, particle)
     fill(fit.weights, particles.weights, particle)
     for index in range(len(fit.data)):
@@ -74,25 +82,25 @@ def _load(
         pool.lengths[slot] = footprint(
             pool.attributes[slot], constants, pool.indices[slot], pool.values[slot]
         )
-        cast_shadows(fit, pool, slot, beta)
+        project_on_basis(fit, pool, slot, beta)
         deposit(fit, pool, slot, particles.units[particle], np.bool_(False))
     for row in range(len(fit.basis)):
         total = 0.0
         for index in range(len(fit.data)):
             total += fit.basis[row, index] * fit.weights[index] * fit.residuals[index]
-        fit.leaning[row] = beta * total - particles.coefficients[particle, row]
-    whiten(fit.whitener, fit.leaning)
+        fit.mean_shift[row] = beta * total - particles.coefficients[particle, row]
+    whiten(fit.whitener, fit.mean_shift)
 
 
 @unmanaged
 def _finish(fit: Fit, coefficients: Floats, rng: np.random.Generator) -> float:
     """Draw the coefficients that were integrated out, and return the misfit."""
     for row in range(len(fit.basis)):
-        fit.leaning[row] += rng.standard_normal()
+        fit.mean_shift[row] += rng.standard_normal()
     for column in range(len(fit.basis)):
         step = 0.0
         for row in range(column, len(fit.basis)):
-            step += fit.whitener[row, column] * fit.leaning[row]
+            step += fit.whitener[row, column] * fit.mean_shift[row]
         coefficients[column] += step
         for index in range(len(fit.data)):
             fit.residuals[index] -= step * fit.basis[column, index]
@@ -168,7 +176,7 @@ def _try(
     if counts:
         change += deposit_pair(fit, pool, new, unit, counts)
     accepted = math.log(1 - rng.random()) < log_ratio + beta * change
-    # Counts need the new atoms in place to be judged; Gaussian data, only once accepted.
+    # Counts need the new atoms in place to be tested; Gaussian data, only once accepted.
     if accepted != counts:
         deposit_pair(fit, pool, new, unit if accepted else -unit, np.bool_(False))
     if not accepted:
@@ -186,6 +194,7 @@ def run_chains(
     pool: Pool,
     work: Work,
     shapes: Shapes,
+    peaks: PeakTable,
     particles: Particles,
     beta: float,
     turns: Ints,
@@ -199,9 +208,11 @@ def run_chains(
     room, latent = particles.latent.shape[1], pool.latent
     for particle in range(len(particles.counts)):
         count, unit = particles.counts[particle], particles.units[particle]
-        _load(footprint, constants, fit, pool, particles, particle, order, beta)
+        load(footprint, constants, fit, pool, particles, particle, order, beta)
         for move in turns:
-            first, second, n_new, log_ratio = propose(move, latent, order, count, shapes, rng)
+            first, second, n_new, log_ratio = propose(
+                move, latent, order, count, shapes, peaks, rng
+            )
             old = (order[first] if first >= 0 else -1, order[second] if second >= 0 else -1)
             new = (order[count] if n_new > 0 else -1, order[count + 1] if n_new > 1 else -1)
             wanted = count + n_new - (first >= 0) - (second >= 0)

@@ -1,7 +1,7 @@
 """The one update behind every compiled move: take out up to two atoms and put in up to two.
 
 The new atoms' fluxes are drawn from what the data ask for once the old ones are gone, so that with
-Gaussian noise a lone atom is judged with its flux integrated out, as in MassInf (Skilling 2004).
+Gaussian noise a lone atom is weighed with its flux integrated out, as in MassInf (Skilling 2004).
 """
 
 import math
@@ -21,10 +21,10 @@ from marglik.linear.pool import (
     Fit,
     Pool,
     Work,
-    cast_shadows,
     copy,
     deposit,
     inlined,
+    project_on_basis,
     quadratic,
     unmanaged,
 )
@@ -67,7 +67,7 @@ def place_atom(
             max(left + t * (right - left) - t * (1 - t) * bend / 6, left), right
         )
     pool.lengths[slot] = footprint(attributes, constants, pool.indices[slot], pool.values[slot])
-    cast_shadows(fit, pool, slot, beta)
+    project_on_basis(fit, pool, slot, beta)
 
 
 @inlined

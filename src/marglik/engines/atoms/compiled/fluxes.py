@@ -7,7 +7,7 @@ import numpy as np
 from marglik.arrays import Floats
 from marglik.linear.pool import unmanaged
 
-# In the order of priors.atom_flux.KINDS.
+# In the order of priors.atoms.flux.KINDS.
 FIXED, EXPONENTIAL, TWO_SIDED, GAUSSIAN = range(4)
 MEANS, SQUARES = (1.0, 1.0, 0.0, 0.0), (1.0, 2.0, 2.0, 1.0)
 

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from marglik.arrays import Floats
 from marglik.engines.atoms.compiled.attribute_table import AttributeTable, tabulate
 from marglik.engines.atoms.compiled.baseline import Baseline, find_baseline
 from marglik.engines.atoms.compiled.moves import CompiledChain
 from marglik.engines.atoms.moves.guide import Guide
-from marglik.engines.atoms.moves.sweep import Sweep, Swept, moves_for, sweep
-from marglik.engines.atoms.moves.walk import Move
+from marglik.engines.atoms.moves.sweep import Newborns, Sweep, Swept, moves_for, sweep
+from marglik.engines.atoms.moves.walk import Move, Walk
 from marglik.engines.contract import BudgetSpent, Target
 from marglik.linear.model import LinearModel
+from marglik.priors.atoms.family import AtomFamily
 from marglik.priors.base import Prior
 
 # Fewer compiled moves than this are not worth a task of their own.
@@ -55,6 +57,39 @@ class LinearMover:
             np.ma.masked_invalid([part.rates for part in parts]).mean(axis=0).filled(np.nan),
             sum(part.n_calls for part in parts),
         )
+
+    def searched_ndim(self, family: AtomFamily) -> int:
+        return len(self.model.linear.attributes)
+
+    def gains(self, job: Newborns, target: Target) -> Floats:
+        if len(job.latent) > target.calls_left:
+            raise BudgetSpent
+        parts = np.array_split(job.latent, -(-len(job.latent) // MOVES_PER_TASK))
+        tasks = [(replace(job, latent=part), *self.tables) for part in parts]
+        return np.concatenate(target.map(_gains_task, tasks))
+
+    def completed(self, job: Newborns, target: Target, rng: np.random.Generator) -> Floats:
+        flux, (_, fluxes) = self.model.unit_flux, self.births(job, rng)
+        flux_latent = flux.to_latent(fluxes.reshape(-1, *flux.shape), rng).reshape(fluxes.shape)
+        return replace(job, latent=np.dstack([job.latent, flux_latent])).rows(self.model.space)
+
+    def births(self, job: Newborns, rng: np.random.Generator | None) -> tuple[Floats, Floats]:
+        """Gains and fluxes; the fluxes are drawn if there is an `rng`."""
+        space, generator = self.model.space, rng or np.random.default_rng(0)
+        particle = job.base, np.array([job.log_l])
+        walk = Walk(
+            space, self.model.evaluate, *particle, 1.0, None, Guide(space, job.base), generator
+        )
+        return self.chain.births(walk, job.latent, rng is not None)
+
+
+def _gains_task(
+    model: LinearModel, task: tuple[Newborns, tuple[Any, ...], Baseline]
+) -> tuple[Floats, int]:
+    job, table, baseline = task
+    return LinearMover(model, AttributeTable(*table), baseline).births(job, None)[0], len(
+        job.latent
+    )
 
 
 def _sweep_task(

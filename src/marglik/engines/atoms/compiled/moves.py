@@ -7,8 +7,9 @@ import numpy as np
 from marglik.arrays import Floats, Ints
 from marglik.engines.atoms.compiled.attribute_table import AttributeTable
 from marglik.engines.atoms.compiled.baseline import Baseline
+from marglik.engines.atoms.compiled.births import try_births
 from marglik.engines.atoms.compiled.chain import Particles, run_chains
-from marglik.engines.atoms.compiled.proposals import Shapes
+from marglik.engines.atoms.compiled.proposals import PeakTable, Shapes
 from marglik.engines.atoms.moves.guide import Guide
 from marglik.engines.atoms.moves.walk import Walk
 from marglik.linear.footprints import call
@@ -17,9 +18,9 @@ from marglik.linear.model import LinearModel
 from marglik.linear.pool import Fit, Pool, Work
 from marglik.priors.atoms.flux import KINDS
 
-# Moves for each atom, in the order of kernel.proposals. The first two are for each coordinate.
+# Moves for each atom, in the order of `proposals`. The first two are for each coordinate.
 SHIFTS, SHIFTS_BESIDE = 1.0, 0.7
-REFITS, BIRTHS_BESIDE, JUMPS, BIRTHS, SPLITS = 0.7, 2.0, 0.3, 2.0, 1.0
+REFITS, BIRTHS_BESIDE, JUMPS, BIRTHS, SPLITS = 0.7, 2.0, 0.7, 2.0, 1.0
 SPARE_ATOMS = 2
 MOCKS_FOR_VARIANCE = 6
 # Footprints are differentiated over this share of a tuned shift.
@@ -65,13 +66,36 @@ class CompiledChain:
         misfits = np.empty(len(walk.points))
         # Copies, since Numba would take an array that came back read-only for another type.
         table = AttributeTable._make(map(np.array, self.table))
-        model = linear.constants.copy(), table, family.log_count_prior.copy(), *self._storage(slots)
-        moves = shapes, particles, float(walk.beta), turns, np.arange(slots), tried, accepted
+        constants = linear.constants_after(particles.shared)
+        model = constants, table, family.log_count_prior.copy(), *self._storage(slots)
+        moves = particles, float(walk.beta), turns, np.arange(slots), tried, accepted
+        proposals = shapes, _peak_table(walk.guide, ndim)
         with blaming_footprint():
-            call(run_chains, linear.compiled_footprint(), *model, *moves, misfits, walk.rng)
+            call(
+                run_chains,
+                linear.compiled_footprint(),
+                *model,
+                *proposals,
+                *moves,
+                misfits,
+                walk.rng,
+            )
         self._store(walk, particles)
         walk.log_l, walk.n_calls = misfits + constant, walk.n_calls + int(tried.sum())
         return np.divide(accepted, tried, out=np.full(self.n_scales, np.nan), where=tried > 0)
+
+    def births(self, walk: Walk, latent: Floats, draw: bool) -> tuple[Floats, Floats]:
+        """The gains from (trials, atoms, attributes) latents beside one particle, and fluxes."""
+        linear, (particles, _) = self.model.linear, self._particles(walk)
+        slots = int(particles.counts[0]) + 2
+        gains, fluxes = np.empty(len(latent)), np.empty((*latent.shape[:2], linear.n_fluxes))
+        table = AttributeTable._make(map(np.array, self.table))
+        constants = linear.constants_after(particles.shared)
+        model = constants, table, *self._storage(slots), particles, np.arange(slots)
+        trials = np.array(latent, order="C"), draw, gains, fluxes, walk.rng
+        with blaming_footprint():
+            call(try_births, linear.compiled_footprint(), *model, *trials)
+        return gains, fluxes
 
     def _storage(self, slots: int) -> tuple[Fit, Pool, Work]:
         linear, flux, basis = self.model.linear, self.model.unit_flux, self.baseline.basis.copy()
@@ -92,7 +116,7 @@ class CompiledChain:
             lengths=np.zeros(slots, np.intp),
             indices=np.empty((slots, n_data), np.intp),
             values=np.empty((slots, n_fluxes, n_data)),
-            shadows=np.zeros((slots, n_fluxes, terms)),
+            projections=np.zeros((slots, n_fluxes, terms)),
         )
         size = (2 + ndim) * n_fluxes
         return (
@@ -118,9 +142,8 @@ class CompiledChain:
         coefficients = np.ascontiguousarray(walk.points[:, self.baseline.coordinates])
         whiteners = self.baseline.whiteners(walk.beta * weights)
         tables = whiteners, linear.table("background", p), weights
-        return Particles(
-            latent, attributes, in_units, counts, units, coefficients, *tables
-        ), constant
+        atoms = latent, attributes, in_units, counts
+        return Particles(*atoms, units, linear.shared_table(p), coefficients, *tables), constant
 
     def _poisson_variance(self, walk: Walk) -> Floats:
         """From the frozen ensemble, raised where the data show a line that it has yet to find."""
@@ -137,3 +160,12 @@ class CompiledChain:
         where = np.nonzero(family.active(walk.points))
         flux_latent = flux.to_latent(particles.fluxes[where].reshape(-1, *flux.shape), walk.rng)
         family.atoms(walk.points)[where] = np.hstack([particles.latent[where], flux_latent])
+
+
+def _peak_table(guide: Guide, ndim: int) -> PeakTable:
+    if not (peaks := guide.peaks.get(0)):
+        matrices = np.zeros((0, ndim, ndim))
+        return PeakTable._make((0, *np.zeros((4, 0)), np.zeros((0, ndim)), matrices, matrices))
+    (key, *ends), mixture = peaks.extent, peaks.mixture
+    arrays = *ends, peaks.totals, peaks.log_heights, mixture.means, mixture.roots, mixture.whiteners
+    return PeakTable._make((key, *(np.array(each, order="C") for each in arrays)))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marglik.arrays import Floats, Ints
-from marglik.engines.atoms.moves.guide import LOG_ROOT_TWO_PI, PRIOR_SHARE
+from marglik.engines.atoms.moves.guide import LOG_ROOT_TWO_PI, PEAK_SHARE, PRIOR_SHARE
 from marglik.engines.atoms.moves.walk import STEP_SPREAD
 from marglik.linear.footprints import first_above
 from marglik.linear.pool import copy, unmanaged
@@ -21,6 +21,19 @@ REFUSED = (-1, -1, 0, -math.inf)
 # Moves are numbered: a shift for each coordinate, the same with a neighbour that is refitted, then
 # these. A birth or death with a refitted neighbour is BayeSys's second life story.
 REFIT, BIRTH_OR_DEATH_BESIDE, JUMP, BIRTH_OR_DEATH, SPLIT_OR_MERGE = range(5)
+
+
+class PeakTable(NamedTuple):
+    """A `PeakDensity`, which may have no components."""
+
+    key: int
+    lows: Floats
+    highs: Floats
+    totals: Floats
+    log_heights: Floats
+    means: Floats
+    roots: Floats
+    whiteners: Floats
 
 
 class Shapes(NamedTuple):
@@ -41,20 +54,26 @@ def needs_refit(move: int, ndim: int) -> bool:
 
 @unmanaged
 def propose(
-    move: int, latent: Floats, order: Ints, count: int, shapes: Shapes, rng: np.random.Generator
+    move: int,
+    latent: Floats,
+    order: Ints,
+    count: int,
+    shapes: Shapes,
+    peaks: PeakTable,
+    rng: np.random.Generator,
 ) -> Proposal:
     ndim, grows = latent.shape[1], rng.random() < 0.5
     kind, first, second = move - 2 * ndim, int(rng.random() * count), -1
     new, other = latent[order[count]], latent[order[count + 1]]
     if kind == BIRTH_OR_DEATH and grows:
-        return -1, -1, 1, -_draw_newborn(new, shapes.edges, rng)
+        return -1, -1, 1, -_draw_newborn(new, shapes.edges, peaks, rng)
     if count == 0:
         return REFUSED
     atom = latent[order[first]]
     if kind in (BIRTH_OR_DEATH, JUMP):
-        log_ratio = _log_preference(atom, shapes.edges)
+        log_ratio = _log_preference(atom, shapes.edges, peaks)
         if kind == JUMP:
-            return first, -1, 1, log_ratio - _draw_newborn(new, shapes.edges, rng)
+            return first, -1, 1, log_ratio - _draw_newborn(new, shapes.edges, peaks, rng)
         return first, -1, 0, log_ratio
     copy(atom, new)
     if kind == REFIT:
@@ -140,7 +159,7 @@ def _log_prior(atom: Floats) -> float:
 
 
 @unmanaged
-def _log_preference(atom: Floats, edges: Floats) -> float:
+def _log_preference(atom: Floats, edges: Floats, peaks: PeakTable) -> float:
     total, bins = 0.0, edges.shape[1] - 1
     for column, z in enumerate(atom):
         above, ratio = first_above(edges[column], z), PRIOR_SHARE
@@ -148,11 +167,32 @@ def _log_preference(atom: Floats, edges: Floats) -> float:
             height = (1 - PRIOR_SHARE) / bins / (edges[column, above] - edges[column, above - 1])
             ratio += height * math.exp(0.5 * z * z + LOG_ROOT_TWO_PI)
         total += math.log(ratio)
-    return total
+    if not len(peaks.totals):
+        return total
+    density, z = 0.0, atom[peaks.key]
+    for peak in range(len(peaks.totals)):
+        if peaks.lows[peak] <= z < peaks.highs[peak]:
+            log_term = peaks.log_heights[peak]
+            for row in range(len(atom)):
+                white = 0.0
+                for column in range(len(atom)):
+                    offset = atom[column] - peaks.means[peak, column]
+                    white += peaks.whiteners[peak, row, column] * offset
+                log_term -= 0.5 * white * white
+            density += math.exp(log_term - _log_prior(atom) - total)
+    return total + math.log(1 - PEAK_SHARE + PEAK_SHARE * density)
 
 
 @unmanaged
-def _draw_newborn(atom: Floats, edges: Floats, rng: np.random.Generator) -> float:
+def _draw_newborn(atom: Floats, edges: Floats, peaks: PeakTable, rng: np.random.Generator) -> float:
+    if len(peaks.totals) and rng.random() < PEAK_SHARE:
+        peak = min(first_above(peaks.totals, rng.random()), len(peaks.totals) - 1)
+        copy(peaks.means[peak], atom)
+        for column in range(len(atom)):
+            white = rng.standard_normal()
+            for row in range(len(atom)):
+                atom[row] += peaks.roots[peak, row, column] * white
+        return _log_preference(atom, edges, peaks)
     for column in range(len(atom)):
         if rng.random() < PRIOR_SHARE:
             atom[column] = rng.standard_normal()
@@ -160,7 +200,7 @@ def _draw_newborn(atom: Floats, edges: Floats, rng: np.random.Generator) -> floa
             below = int(rng.random() * (edges.shape[1] - 1))
             width = edges[column, below + 1] - edges[column, below]
             atom[column] = edges[column, below] + rng.random() * width
-    return _log_preference(atom, edges)
+    return _log_preference(atom, edges, peaks)
 
 
 @unmanaged

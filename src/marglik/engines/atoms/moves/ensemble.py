@@ -13,7 +13,7 @@ FEW_ATOMS = 10
 
 
 @dataclass(frozen=True)
-class GuidedWalk:
+class DifferentialEvolution:
     """Move every atom and every ordinary parameter at once, along the posterior's ridges.
 
     The two members have the same counts as the particle. Atoms are matched by sorting, so a step
@@ -50,7 +50,7 @@ class GuidedWalk:
 
 
 @dataclass(frozen=True)
-class OrdinaryWalk:
+class OrdinaryDifferentialEvolution:
     """Move some ordinary coordinates together, leaving the atoms."""
 
     coordinates: tuple[int, ...]

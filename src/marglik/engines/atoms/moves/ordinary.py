@@ -10,7 +10,7 @@ from marglik.engines.atoms.moves.walk import Walk, log_prior_change
 
 
 @dataclass(frozen=True)
-class Nudge:
+class RandomWalk:
     """A random walk along one ordinary coordinate.
 
     Attributes whose priors depend on it follow it, as their latents stay put. With `hold_atoms`

@@ -41,7 +41,11 @@ class Jump:
     n_scales: int = 1
 
     def repeats(self, guide: Guide, rates: Floats) -> float:
-        return max(1.0, guide.mean_counts[self.family.index]) * min(1.0, 0.2 + 3 * rates[0])
+        # Between narrow peaks there may be no other way.
+        least = 1.0 if self.family.index in guide.peaks else 0.2
+        return max(1.0, guide.mean_counts[self.family.index]) * min(
+            0.8 + least, least + 3 * rates[0]
+        )
 
     def __call__(self, walk: Walk, scales: Floats) -> float:
         family = self.family

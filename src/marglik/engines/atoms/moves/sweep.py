@@ -1,20 +1,24 @@
 """A sweep: every move, about as often as there are things for it to move."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from marglik.arrays import Floats
 from marglik.engines.atoms.moves.birth import BirthOrDeath
-from marglik.engines.atoms.moves.ensemble import GuidedWalk, OrdinaryWalk
-from marglik.engines.atoms.moves.guide import Guide
-from marglik.engines.atoms.moves.ordinary import Nudge
+from marglik.engines.atoms.moves.ensemble import (
+    DifferentialEvolution,
+    OrdinaryDifferentialEvolution,
+)
+from marglik.engines.atoms.moves.guide import Births, Guide
+from marglik.engines.atoms.moves.ordinary import RandomWalk
 from marglik.engines.atoms.moves.shift import Jump, Shift
 from marglik.engines.atoms.moves.split import SplitOrMerge
 from marglik.engines.atoms.moves.walk import Anchor, Move, Walk
 from marglik.engines.contract import Target
+from marglik.priors.atoms.family import AtomFamily
 from marglik.priors.atoms.space import AtomSpace
 
 FIRST_SCALE = 0.7
@@ -22,6 +26,8 @@ LARGEST_SCALE = 3.0
 WANTED_ACCEPTANCE = 0.33
 # The weight of the latest sweep in a move's running acceptance rate.
 RATE_MEMORY = 0.4
+# A likelihood that copes with the batches of a sweep must not run out of memory in the search.
+TRIALS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -31,11 +37,14 @@ class Tuning:
     scales: Floats
     rates: Floats
     ensemble: Floats
+    births: Births = ()
 
     @staticmethod
-    def untuned(moves: list[Move], ensemble: Floats) -> "Tuning":
+    def untuned(moves: list[Move], ensemble: Floats, births: Births) -> "Tuning":
         size = sum(move.n_scales for move in moves)
-        return Tuning(np.full(size, FIRST_SCALE), np.full(size, WANTED_ACCEPTANCE), ensemble)
+        return Tuning(
+            np.full(size, FIRST_SCALE), np.full(size, WANTED_ACCEPTANCE), ensemble, births
+        )
 
     def adapted(self, rates: Floats, ensemble: Floats) -> "Tuning":
         """After a sweep with these acceptance rates (NaN for a move that was not tried)."""
@@ -43,7 +52,10 @@ class Tuning:
         miss = np.where(tried, rates - WANTED_ACCEPTANCE, 0)
         scales = np.clip(self.scales * np.exp(3 * miss), 1e-14, LARGEST_SCALE)
         return Tuning(
-            scales, self.rates + RATE_MEMORY * np.where(tried, rates - self.rates, 0), ensemble
+            scales,
+            self.rates + RATE_MEMORY * np.where(tried, rates - self.rates, 0),
+            ensemble,
+            self.births,
         )
 
 
@@ -68,8 +80,26 @@ class Swept:
     n_calls: int
 
 
+@dataclass(frozen=True)
+class Newborns:
+    """Trials of adding (trials, atoms, ndim) latents to the one row `base`, with its `log_l`."""
+
+    base: Floats
+    log_l: float
+    family: int
+    latent: Floats
+
+    def rows(self, space: AtomSpace) -> Floats:
+        family, (n, atoms, _) = space.families[self.family], self.latent.shape
+        count = int(family.counts(self.base)[0])
+        points = np.repeat(space.widened(self.base, count + atoms), n, axis=0)
+        family.atoms(points)[:, count : count + atoms] = self.latent
+        points[:, family.count_column] += atoms
+        return points
+
+
 class Mover(Protocol):
-    """How an engine gets its sweeps done."""
+    """How an engine gets its sweeps and its trial births done."""
 
     particles_per_run: int
 
@@ -77,6 +107,15 @@ class Mover(Protocol):
     def moves(self) -> list[Move]: ...
 
     def __call__(self, job: Sweep, target: Target, rng: np.random.Generator) -> Swept: ...
+
+    def searched_ndim(self, family: AtomFamily) -> int:
+        """How many of an atom's latents, the first, are searched. The rest are integrated out."""
+
+    def gains(self, job: Newborns, target: Target) -> Floats:
+        """The change in log L from each trial."""
+
+    def completed(self, job: Newborns, target: Target, rng: np.random.Generator) -> Floats:
+        """The trials as rows, with draws of whatever was integrated out."""
 
 
 class GeneralMover:
@@ -91,6 +130,17 @@ class GeneralMover:
     def __call__(self, job: Sweep, target: Target, rng: np.random.Generator) -> Swept:
         return sweep(self.space, self.moves, target, job, rng)
 
+    def searched_ndim(self, family: AtomFamily) -> int:
+        return family.ndim
+
+    def gains(self, job: Newborns, target: Target) -> Floats:
+        parts = np.array_split(job.latent, -(-len(job.latent) // TRIALS_AT_ONCE))
+        rows = (replace(job, latent=part).rows(self.space) for part in parts)
+        return np.concatenate([target(each) for each in rows]) - job.log_l
+
+    def completed(self, job: Newborns, target: Target, rng: np.random.Generator) -> Floats:
+        return job.rows(self.space)
+
 
 def moves_for(space: AtomSpace, compiled: Sequence[int] | None = None) -> list[Move]:
     """The one list of moves. A compiled chain takes the atoms and the `compiled` coordinates."""
@@ -101,10 +151,10 @@ def moves_for(space: AtomSpace, compiled: Sequence[int] | None = None) -> list[M
             moves += [BirthOrDeath(family)]
             moves += [SplitOrMerge(family, size) for size in [None, *family.sizes]]
     coordinates = tuple(c for c in range(space.n_ordinary) if c not in (compiled or ()))
-    moves += [GuidedWalk(), *map(Nudge, coordinates)]
-    moves += [OrdinaryWalk(coordinates)] if len(coordinates) > 1 else []
+    moves += [DifferentialEvolution(), *map(RandomWalk, coordinates)]
+    moves += [OrdinaryDifferentialEvolution(coordinates)] if len(coordinates) > 1 else []
     parents = sorted({c for family in space.families for c in family.parents})
-    return moves + [Nudge(coordinate, hold_atoms=True) for coordinate in parents]
+    return moves + [RandomWalk(coordinate, hold_atoms=True) for coordinate in parents]
 
 
 def sweep(
@@ -115,7 +165,7 @@ def sweep(
     rng: np.random.Generator,
 ) -> Swept:
     """Annealed importance sampling (Neal 2001), with a small step in beta before each move."""
-    guide = Guide(space, job.tuning.ensemble)
+    guide = Guide(space, job.tuning.ensemble, job.tuning.births)
     walk = Walk(
         space,
         evaluate,

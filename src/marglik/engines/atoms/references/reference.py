@@ -99,11 +99,11 @@ class Blend:
     ) -> tuple[Floats, Floats, Bools]:
         first, second = self.first.draw(space, n, rng), self.second.draw(space, n, rng)
         rows = np.arange(n) + n * rng.integers(2, size=n)
-        points, lawful = (
+        points, in_order = (
             space.joined([first[0], second[0]])[rows],
             np.append(first[2], second[2])[rows],
         )
-        return points, np.where(lawful, self.log_relative(space, points), 0), lawful
+        return points, np.where(in_order, self.log_relative(space, points), 0), in_order
 
 
 def fit_strata(

@@ -93,7 +93,7 @@ class Relabelled:
         points = space.widened(np.zeros((n, space.header)), (firm + spare).max(initial=1))
         points[:, space.n_ordinary : space.header] = firm + spare
         points[:, space.columns_in_use(firm)] = draw(self.core, n, rng)
-        lawful = np.ones(n, dtype=bool)
+        in_order = np.ones(n, dtype=bool)
         for family, components, clutter in zip(
             space.families, self.components, self.clutter, strict=True
         ):
@@ -101,8 +101,8 @@ class Relabelled:
             mask[:, : len(components.centres)] = False
             family.atoms(points)[mask] = draw(clutter.mixture, int(mask.sum()), rng)
             slots, _, found = components.claim(family, points)
-            lawful &= found & (slots == np.arange(len(components.centres))).all(axis=1)
-        return points, np.where(lawful, self.log_relative(space, points), 0), lawful
+            in_order &= found & (slots == np.arange(len(components.centres))).all(axis=1)
+        return points, np.where(in_order, self.log_relative(space, points), 0), in_order
 
 
 def fit_relabelled(

@@ -72,6 +72,8 @@ def schedule_runs(
     rungs, runs, particles = len(plan.ladder.tunings), settings.RUNS, mover.particles_per_run
     if space.counts(plan.posterior.ensemble).sum(axis=1).mean() > settings.MANY_ATOMS:
         runs, particles = settings.FEWEST_RUNS, settings.FEWEST_RUN_PARTICLES
+    elif tol >= settings.LOOSE_TOL and plan.overlap >= settings.GOOD_OVERLAP:
+        runs = settings.FEWEST_RUNS
     # With a bridge, annealing has only to find the posterior and check the answer roughly.
     bridged_sweeps = np.clip(settings.CLIMB_SWEEPS / rungs, 1, 2)
     sweeps = bridged_sweeps if plan.reference else settings.UNBRIDGED_SWEEPS

@@ -1,7 +1,8 @@
 """Cool a few particles past beta = 1, to find a narrow mode that annealing walks past.
 
 Back at beta = 1, particles that stay far above the pilot's best fit have found one. It joins the
-reference, whose draws then carry the runs to it and back in the right proportion.
+reference, whose draws then carry the runs to it and back in the right proportion. So does any mode
+that the search found and the pilot did not.
 """
 
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from marglik.engines.atoms.moves.sweep import Mover, Sweep, Tuning
 from marglik.engines.atoms.references.reference import Blend, fit_strata
 from marglik.engines.atoms.stages.pilot import Pilot
 from marglik.engines.atoms.stages.plan import Plan, weighted_draws
+from marglik.engines.atoms.stages.population import Population
 from marglik.engines.contract import Target
 from marglik.numerics.weights import log_mean, next_beta, resample
 from marglik.priors.atoms.space import AtomSpace
@@ -21,7 +23,7 @@ from marglik.priors.atoms.space import AtomSpace
 
 @dataclass(frozen=True)
 class Cooling:
-    """`bar` is the best log L of the pilot's posterior rows; `found` holds rows above it."""
+    """Rows whose log L is above `bar` are in the mode, and `found` holds those recorded."""
 
     points: Floats
     log_l: Floats
@@ -36,6 +38,25 @@ def begin_cooling(pilot: Pilot, rng: np.random.Generator) -> Cooling:
     rows = rng.permutation(len(pilot.points))[: settings.FEWEST_PARTICLES]
     bar = max(log_l.max() for _, log_l in pilot.snapshots)
     return Cooling(pilot.points[rows], pilot.log_l[rows], pilot.tuning, float(bar))
+
+
+def unreached_modes(
+    space: AtomSpace, plan: Plan, pilot: Pilot, modes: tuple[Population, ...]
+) -> tuple[Cooling, ...]:
+    """The best of `modes` that the reference does not cover, ready to be recorded."""
+    sample, waiting = pilot.posterior(space), []
+    lowest = sample.log_l.min() + np.log(settings.NEGLIGIBLE_MODE)
+    for mode in sorted(modes, key=lambda mode: -np.median(mode.log_l)):
+        if plan.reference:
+            log_weights = mode.log_l - plan.reference.log_relative(space, mode.points)
+            unreached = np.median(log_weights) > plan.log_pivot + 2 * settings.MATERIAL
+        else:
+            unreached = mode.beats(space, sample)
+        if unreached and np.median(mode.log_l) > lowest:
+            bar = float(np.median(mode.log_l) - settings.MATERIAL - 3 * mode.log_l.std())
+            sweeps = settings.COOLING_SWEEPS
+            waiting.append(Cooling(mode.points, mode.log_l, mode.tuning, bar, sweeps=sweeps))
+    return tuple(waiting[: settings.MOST_MODES])
 
 
 def advance_cooling(
@@ -83,6 +104,5 @@ def _with_mode(
     if log_pivot < plan.log_pivot + np.log(settings.NEGLIGIBLE_MODE):
         return plan
     reference = Blend(plan.reference, mode) if plan.reference else mode
-    return replace(
-        plan, reference=reference, log_pivot=float(np.logaddexp(plan.log_pivot, log_pivot))
-    )
+    log_pivot = float(np.logaddexp(plan.log_pivot, log_pivot))
+    return replace(plan, reference=reference, log_pivot=log_pivot, has_added_mode=True)

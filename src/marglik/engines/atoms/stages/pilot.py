@@ -6,8 +6,10 @@ import numpy as np
 
 from marglik.arrays import Floats, Ints
 from marglik.engines.atoms import settings
+from marglik.engines.atoms.moves.guide import Births
 from marglik.engines.atoms.moves.sweep import Mover, Sweep, Tuning
 from marglik.engines.atoms.moves.walk import Anchor
+from marglik.engines.atoms.stages.population import Population
 from marglik.engines.contract import Target
 from marglik.errors import ModelError, NothingAllowedError
 from marglik.numerics.weights import log_mean, next_beta, resample
@@ -56,10 +58,16 @@ class Pilot:
         anchor = self.ladder.anchor
         return self.log_l - anchor.log_pull(self.points) if anchor else self.log_l
 
-    def posterior(self, space: AtomSpace) -> tuple[Floats, Floats]:
-        """The rows of every snapshot, and their log L."""
+    def posterior(self, space: AtomSpace) -> Population:
+        """The rows of every snapshot."""
         points, log_l = zip(*self.snapshots, strict=True)
-        return space.joined(points), np.concatenate(log_l)
+        return Population(space.joined(points), np.concatenate(log_l), self.tuning)
+
+    def proposing(self, births: Births) -> "Pilot":
+        """With these births at every rung. The snapshots, taken without them, are dropped."""
+        tunings = tuple(replace(tuning, births=births) for tuning in self.ladder.tunings)
+        ladder, tuning = replace(self.ladder, tunings=tunings), replace(self.tuning, births=births)
+        return replace(self, ladder=ladder, tuning=tuning, snapshots=())
 
 
 def allowed_draws(
@@ -103,6 +111,7 @@ def begin_pilot(
     space: AtomSpace,
     mover: Mover,
     anchor: Anchor | None,
+    births: Births,
     target: Target,
     rng: np.random.Generator,
     first: bool = False,
@@ -118,7 +127,7 @@ def begin_pilot(
     )
     log_allowed = np.log([len(tries) / tries[-1]])
     ladder = Ladder(np.zeros(1), log_allowed, np.array([log_l.mean()]), (), anchor)
-    pilot = Pilot(points, log_l, ladder, Tuning.untuned(mover.moves, points), 0)
+    pilot = Pilot(points, log_l, ladder, Tuning.untuned(mover.moves, points, births), 0)
     return _climbed(space, pilot, Pace(0, settings.SAMPLE_SIZE_KEPT, settings.PARTICLES), rng)
 
 

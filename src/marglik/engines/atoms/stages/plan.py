@@ -17,17 +17,22 @@ from marglik.priors.atoms.space import AtomSpace
 
 @dataclass(frozen=True)
 class Plan:
-    """`log_pivot` is the importance weight at which the bridge gives both sides an equal say."""
+    """`log_pivot` is the importance weight at which the bridge gives both sides an equal say.
+
+    With `has_added_mode`, the reference holds a mode that the pilot's annealing did not reach.
+    """
 
     ladder: Ladder
     posterior: Tuning
     reference: Reference | None
     log_pivot: float
     overlap: float
+    has_added_mode: bool = False
 
 
 def make_plan(space: AtomSpace, pilot: Pilot, target: Target, rng: np.random.Generator) -> Plan:
-    points, log_l = pilot.posterior(space)
+    sample = pilot.posterior(space)
+    points, log_l = sample.points, sample.log_l
     # Whole chains are held out, since the rows of one chain resemble each other.
     held_out = np.arange(len(points)) % len(pilot.points) < len(pilot.points) // 4
     best: tuple[float, float, Reference | None] = (
