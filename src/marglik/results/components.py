@@ -1,6 +1,6 @@
 """A summary of atoms that does not depend on how they are labelled."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,17 +39,24 @@ class Component:
         return f"probability {self.probability:.2f}: {', '.join(parts)}"
 
 
-def summarise_components(atoms: AtomValues, weights: Floats) -> tuple[Component, ...]:
-    """The components with a probability of 0.05 or more, in the order of their first attribute."""
+def summarise_components(
+    atoms: AtomValues, weights: Floats, matched_on: Sequence[str] = (), n_draws: int | None = None
+) -> tuple[Component, ...]:
+    """The components with a probability of 0.05 or more, in the order of their first attribute.
+
+    Atoms are matched across draws by the attributes `matched_on`, or else by all.
+    """
     edges = np.cumsum(weights)
-    size = int(
+    size = n_draws or int(
         np.clip(
             ATOMS_USED / (1 + np.average(atoms.count, weights=weights)), FEWEST_DRAWS, MOST_DRAWS
         )
     )
     draws = atoms.take(np.searchsorted(edges, (np.arange(size) + 0.5) / size * edges[-1]))
     features = np.concatenate(
-        [each.reshape(*draws.active.shape, -1) for each in draws.values()], axis=2, dtype=float
+        [draws[name].reshape(*draws.active.shape, -1) for name in matched_on or draws],
+        axis=2,
+        dtype=float,
     )
     labels = recurring_labels(features, draws.active)
     found = sorted(common_labels(labels), key=lambda label: np.median(features[labels == label, 0]))

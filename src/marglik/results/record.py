@@ -132,7 +132,9 @@ class ResultRecord:
         """The atoms of the family `name`, matched across draws into recurring components."""
         from marglik.results.components import summarise_components  # Slow to import.
 
-        return summarise_components(self._atoms(name), self.posterior.weights)
+        atoms = self._atoms(name)
+        own = self.predictor.components(self.posterior, name) if self.predictor else None
+        return summarise_components(atoms, self.posterior.weights) if own is None else own
 
     def with_caveats(self, *caveats: Caveat) -> Self:
         return replace(self, warnings=tuple(dict.fromkeys((*self.warnings, *caveats))))

@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,6 @@ import pytest
 from scipy import special, stats
 
 import marglik as ml
-from marglik.cli.commands.peaks import _binned
 
 pytestmark = pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
 
@@ -86,6 +84,13 @@ def test_poisson_counts_on_a_falling_background():
     assert line.mean["centre"] == pytest.approx(6, abs=0.15)
 
 
+def test_a_count_at_its_limit_is_untrusted_and_named():
+    y = sum(30 * gaussian(X, centre, 0.6) for centre in (2, 4, 6, 8)) + noise()
+    result = ml.evidence(ml.models.peaks(X, y, noise=1, baseline=None, max_count=2), tol=0.3, rng=0)
+    assert not result.trusted
+    assert [each.code for each in result.warnings if each.blocks_trust] == ["too_many_peaks"]
+
+
 def test_noise_alone_has_no_peaks():
     result = ml.evidence(ml.models.peaks(X, noise()), tol=0.3, rng=0)
     assert result.trusted
@@ -93,7 +98,7 @@ def test_noise_alone_has_no_peaks():
 
 
 def test_errors_that_are_too_small_are_noticed():
-    model = ml.models.peaks(X, noise(), noise=0.4, baseline=0, max_count=2)
+    model = ml.models.peaks(X, noise(), noise=0.4, baseline=0, count=range(3))
     result = ml.evidence(model, tol=0.3, rng=0)
     assert "excess_scatter" in [caveat.code for caveat in result.warnings]
 
@@ -126,10 +131,12 @@ def test_the_command_prints_the_count_the_peaks_and_the_priors(tmp_path):
 
 
 def test_binning_keeps_counts_whole_and_shrinks_errors():
-    channels, notes = np.array([[0, 1, 3], [1, 2, 4], [2, 7, 1]], dtype=float), []
-    assert _binned(channels, 2, False, notes).tolist() == [[0.5, 1.5, 2.5]]
-    assert _binned(channels[:, :2], 2, True, notes).tolist() == [[0.5, 3]]
-    assert "last 1 of 3" in notes[0]
+    x, y, sd = np.arange(21.0), np.arange(21) % 3, np.resize([3, 4], 21)
+    means = ml.models.peaks(x, y, noise=sd, bin_size=2)
+    assert (means.data_x[0], means.data[0], means.predict.error_bars[0]) == (0.5, 0.5, 2.5)
+    counts = ml.models.peaks(x, y, noise="poisson", bin_size=2)
+    assert counts.data[:3].tolist() == [1, 2, 3]
+    assert "last 1 of 21" in counts.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -145,6 +152,11 @@ def test_binning_keeps_counts_whole_and_shrinks_errors():
         ({"baseline": 1.5}, "degree"),
         ({"widths": (2, 1)}, "least < most"),
         ({"height": 0}, "height"),
+        ({"width_law": "equal"}, "free, shared, smooth"),
+        ({"x_range": (20, 30)}, "they run from 0 to 10"),
+        ({"bin_size": 0}, "bin size"),
+        ({"noise": "poisson", "dips": True}, "Dips need Gaussian"),
+        ({"names": "keV"}, "names must list"),
     ],
 )
 def test_bad_input_is_named(options, message):
@@ -154,9 +166,9 @@ def test_bad_input_is_named(options, message):
 
 def review_codes(y, mock, **options):
     """The verdict on a given fit, with no run."""
-    fit = SimpleNamespace(mock=mock, posterior=[0], diagnostics={})
-    x = np.linspace(0, 10, len(y))
-    return [caveat.code for caveat in ml.models.peaks(x, y, **options).review(fit)]
+    review = ml.models.peaks(np.linspace(0, 10, len(y)), y, **options).review
+    faults = review.check_data()
+    return [caveat.code for caveat in faults + review.check_fit(mock, bool(faults))]
 
 
 def test_counts_taken_for_even_noise_are_noticed_though_the_peak_is_overfitted():
@@ -181,6 +193,13 @@ def test_noise_that_grows_with_the_signal_is_noticed():
 )
 def test_sound_spectra_seldom_raise_an_alarm(mean):
     assert sum(bool(review_codes(mean + noise(seed), mean)) for seed in range(100)) <= 2
+
+
+def test_overdispersed_counts_and_a_saturated_line_are_noticed():
+    mean = 20 + 200 * gaussian(X, 5, 1)
+    counts = np.random.default_rng(0).poisson(mean)
+    assert review_codes(4 * counts, 4 * mean, noise="poisson") == ["excess_scatter"]
+    assert review_codes(np.minimum(mean + noise(), 150), np.minimum(mean, 150)) == ["saturated"]
 
 
 def test_data_without_noise_raise_no_alarm():

@@ -23,11 +23,19 @@ class Shape(StrEnum):
     VOIGT = "voigt"
 
 
-@comparing(tol=0.3, max_time="10m")
+class WidthLaw(StrEnum):
+    FREE = "free"
+    SHARED = "shared"
+    SMOOTH = "smooth"
+
+
+@comparing(tol=0.3, max_time="10m", predicts=True)
 def peaks(
     data: Data,
-    x: Annotated[str | None, counting.column("The positions. Default: the first column.")] = None,
-    y: Annotated[str | None, counting.column("The values. Default: the next column.")] = None,
+    x: Annotated[
+        str | None, counting.column("The positions. Default: the column in order.")
+    ] = None,
+    y: Annotated[str | None, counting.column("The values. Default: the only other column.")] = None,
     errors: Annotated[str | None, counting.column("Each value's standard deviation.")] = None,
     noise: Annotated[
         str | None,
@@ -46,6 +54,13 @@ def peaks(
         tuple[float, float] | None,
         typer.Option(metavar="LEAST MOST", help="Limits on the full width at half maximum."),
     ] = None,
+    width_law: Annotated[
+        WidthLaw,
+        typer.Option(
+            case_sensitive=False,
+            help="Each line has its own width, all have one, or it varies smoothly along x.",
+        ),
+    ] = WidthLaw.FREE,
     height: Annotated[float | None, typer.Option(help="The prior mean of a height.")] = None,
     count: Annotated[
         str | None, typer.Option(metavar="PRIOR", help="On the count: 2, 0-10 or Poisson(3).")
@@ -71,34 +86,31 @@ def peaks(
     if errors and noise:
         raise InputError("Give --errors or --noise, not both.")
     known = _number_or_word(noise, float, "poisson", "--noise")
-    if dips and known == "poisson":
-        raise InputError("--dips needs Gaussian noise. For counts, give their errors by --errors.")
     degree = _number_or_word(baseline, int, "none", "--baseline")
     frame = tables.read_table(
         data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header
     )
-    channels, notes = _channels(frame, x, y, errors)
-    if span:
-        channels = channels[(channels[:, 0] >= min(span)) & (channels[:, 0] <= max(span))]
-    if bin_size > 1:
-        channels = _binned(channels, bin_size, known == "poisson", notes)
-        known = known / bin_size**0.5 if isinstance(known, float) else known
+    columns = tables.xy_columns(frame, x, y, errors)
     model = models.peaks(
-        channels[:, 0],
-        -channels[:, 1] if dips else channels[:, 1],
+        columns.x,
+        columns.y,
         shape=shape.value,
-        noise=channels[:, 2] if errors else known,
+        noise=columns.errors if errors else known,
         baseline=None if degree == "none" else degree,
         widths=widths,
+        width_law=width_law.value,
         height=height,
         count=counting.count_prior(count),
         max_count=max_count,
+        x_range=span,
+        bin_size=bin_size,
+        dips=dips,
+        names=(columns.x_name, columns.y_name, errors),
     )
-    if dips:
-        model.notes += ("The values were negated, so a peak is a dip and its height is a depth.",)
     comparison = run.compare({"peaks": model})
-    found = [_as_fields(each) for each in counting.components_of(comparison["peaks"], "peaks")]
-    counting.finish(run, comparison, "peaks", found, _blocks(found, comparison["peaks"]), notes)
+    result = comparison["peaks"]
+    found = [_as_fields(each) for each in counting.components_of(result, "peaks")]
+    counting.finish(run, comparison, "peaks", found, _blocks(found, result), columns.notes)
 
 
 def _number_or_word(text: str | None, number: type, word: str, flag: str) -> Any:
@@ -109,34 +121,6 @@ def _number_or_word(text: str | None, number: type, word: str, flag: str) -> Any
     except ValueError:
         kind = "whole number" if number is int else "number"
         raise InputError(f"{flag} takes a {kind} or {word}; got {text!r}.") from None
-
-
-def _channels(
-    frame: Any, x: str | None, y: str | None, errors: str | None
-) -> tuple[Any, list[str]]:
-    """Rows of x, y and any errors, in order of x; and what to say about the table."""
-    import numpy as np
-
-    from marglik.tables import xy_columns
-
-    chosen = xy_columns(frame, x, y, errors)
-    columns = [chosen.x, chosen.y] + ([chosen.errors] if chosen.errors is not None else [])
-    return np.column_stack(columns), list(chosen.notes)
-
-
-def _binned(channels: Any, size: int, poisson: bool, notes: list[str]) -> Any:
-    """Means of neighbouring channels; but counts are summed, so that they stay Poisson."""
-    import numpy as np
-
-    n_bins, left = divmod(len(channels), size)
-    if left:
-        notes.append(f"Dropped the last {left} of {len(channels):,} channels, which fill no bin.")
-    groups = channels[: n_bins * size].reshape(n_bins, size, channels.shape[1])
-    binned = groups.mean(axis=1)
-    binned[:, 2:] = np.linalg.norm(groups[:, :, 2:], axis=1) / size
-    if poisson:
-        binned[:, 1] = groups[:, :, 1].sum(axis=1)
-    return binned
 
 
 def _as_fields(component: Any) -> dict[str, Any]:

@@ -8,6 +8,9 @@ from scipy import stats
 
 from marglik.arrays import Floats
 from marglik.models import series
+from marglik.models._peaks.line_checks import check_lines
+from marglik.models._peaks.predictor import SpectrumPredictor
+from marglik.models._peaks.spectrum import Spectrum
 from marglik.verdict import Caveat
 
 if TYPE_CHECKING:
@@ -21,6 +24,10 @@ HIGH_SHARE = 0.1
 UNEVEN_RATIO, UNEVEN_CHANCE = 2.0, 0.001
 # Dips reach this many times as far below the trend as anything above it, and as the noise.
 DIP_RATIO, DIP_NOISES = 2.5, 6.0
+# The count is cut short if this much of its posterior is at the limit.
+CROWDED = 0.05
+# The top of a peak is clipped if this many neighbours equal it, where few other neighbours tie.
+CLIPPED_CHANNELS, FEW_TIES = 3, 0.2
 
 SMOOTHED = Caveat(
     "correlated_noise",
@@ -42,6 +49,12 @@ DIPS = Caveat(
     "around a dip out of peaks, so their count means nothing.",
     "For absorption lines, use --dips (or pass -y). Remove any dead channels.",
 )
+SATURATED = Caveat(
+    "saturated",
+    "Several neighbouring channels hold exactly the highest value, as when a detector saturates. "
+    "The model would build that flat top out of several peaks.",
+    "Remove those rows from the table: the line is then measured from its sides.",
+)
 
 
 def is_smoothed(y: Floats) -> bool:
@@ -52,51 +65,103 @@ def is_smoothed(y: Floats) -> bool:
     return bool(0 < SMOOTH_RATIO * near < far)
 
 
+def is_saturated(y: Floats) -> bool:
+    tops = np.convolve(y == y.max(), np.ones(CLIPPED_CHANNELS), "valid")
+    rest = y[y < y.max()]
+    return bool(
+        tops.max() == CLIPPED_CHANNELS and (np.diff(rest) == 0).sum() < FEW_TIES * len(rest)
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class SpectrumReview:
-    """`sd` is None for counts, and for a noise that is inferred, down to `least_noise`."""
+    """A noise that is inferred goes down to `least_noise`.
 
-    x: Floats
-    y: Floats
-    sd: Floats | None
-    poisson: bool
+    `most_peaks` is the highest count allowed; `is_cut` says that its prior would have gone on.
+    """
+
+    spectrum: Spectrum
+    predictor: SpectrumPredictor
     baseline: int | None
     least_noise: float
+    widths: tuple[float, float]
+    most_peaks: int
+    is_cut: bool
 
     def __call__(self, result: "Result") -> list[Caveat]:
-        dips = [DIPS] if self._has_dips() else []
+        """Faults in the data come first, as they would cause the others."""
+        y = self.spectrum.y
+        faults = self.check_data()
         if not series.reached_posterior(result):
-            return dips + ([SMOOTHED] if is_smoothed(self.y) else [])
-        mock, stated = np.asarray(result.mock), self.poisson or self.sd is not None
-        scale = np.sqrt(mock) if self.poisson else self.least_noise if self.sd is None else self.sd
-        residuals = (self.y - mock) / scale
+            return faults + [SMOOTHED] * is_smoothed(y)
+        mock = np.asarray(result.mock)
+        misfit = self.check_fit(mock, has_cause=bool(faults))
+        if faults or (misfit and is_smoothed(y)):
+            return faults + misfit
+        counts = result.count_probabilities("peaks")
+        if limit := self._count_at_limit(counts, bool(misfit)):
+            # Peaks left out pass for noise; but noise that shows between neighbours is no peak.
+            scatter = [each for each in misfit if each.code == "excess_scatter"]
+            return scatter + limit if scatter and self._is_noisier_than_stated(mock) else limit
+        lines = self.predictor.components(result.posterior, "peaks", rough=True)
+        return check_lines(lines, self.spectrum.x, self.predictor.shape, self.widths) + misfit
+
+    def check_data(self) -> list[Caveat]:
+        return [DIPS] * self._has_dips() + [SATURATED] * is_saturated(self.spectrum.y)
+
+    def check_fit(self, mock: Floats, has_cause: bool = False) -> list[Caveat]:
+        """Whether the residuals about `mock` contradict the noise that was assumed."""
+        y, sd, poisson = self.spectrum.y, self.spectrum.sd, self.spectrum.poisson
+        residuals = (y - mock) / (
+            np.sqrt(mock) if poisson else self.least_noise if sd is None else sd
+        )
         remedy = f"{SMOOTHED.remedy} If it was not, try another shape or a higher baseline degree."
         caveats = series.correlated_noise(residuals, 1.0, "peaks", remedy)
-        if stated:
+        if poisson or sd is not None:
             remedy = "Check the errors, or let the noise be inferred."
-            caveats += series.excess_scatter(self.y, mock, self.sd, "peaks", remedy)
-        if not (self.poisson or caveats or dips):
+            if poisson:
+                remedy = (
+                    "The counts are overdispersed, as when a gain has scaled them. Use the raw "
+                    "counts, give their errors, or let the noise be inferred."
+                )
+            caveats += series.excess_scatter(y, mock, sd, "peaks", remedy)
+        if not (poisson or caveats or has_cause):
             caveats += self._uneven_noise(mock, residuals)
-        return dips + caveats
+        return caveats
+
+    def _count_at_limit(self, counts: dict[int, float], fits_badly: bool) -> list[Caveat]:
+        """A limit that the user's own prior sets is a fault only if the fit is bad."""
+        mass = counts.get(self.most_peaks, 0.0)
+        if mass < CROWDED or not (self.is_cut or fits_badly):
+            return []
+        cause = (
+            f"{mass:.0%} of the posterior has {self.most_peaks} peaks, the most allowed, so the "
+            "spectrum may hold more."
+        )
+        return [Caveat("too_many_peaks", cause, "Raise --max-count or --count, or narrow --range.")]
+
+    def _is_noisier_than_stated(self, mock: Floats) -> bool:
+        sd = np.sqrt(mock) if self.spectrum.sd is None else self.spectrum.sd
+        return series.typical_noise((self.spectrum.y - mock) / sd, SMOOTH_ORDER) ** 2 > UNEVEN_RATIO
 
     def _has_dips(self) -> bool:
-        trend = np.polynomial.Legendre.fit(self.x, self.y, min(self.baseline or 0, 1))
-        rest = self.y - trend(self.x)
+        x, y, sd = self.spectrum.x, self.spectrum.y, self.spectrum.sd
+        rest = y - np.polynomial.Legendre.fit(x, y, min(self.baseline or 0, 1))(x)
         below, above = np.median(rest) - rest.min(), rest.max() - np.median(rest)
-        noise = series.typical_noise(self.y, order=2)
-        noise = noise if self.sd is None else max(noise, self.sd[rest.argmin()])
+        noise = series.typical_noise(y, order=2)
+        noise = noise if sd is None else max(noise, sd[rest.argmin()])
         # A curved baseline is lowest at an end, where a dip could not be told from it.
         inside = rest[[0, -1]].min() > np.median(rest) - below / 2
         return bool(inside and below > max(DIP_RATIO * above, DIP_NOISES * noise))
 
     def _uneven_noise(self, mock: Floats, residuals: Floats) -> list[Caveat]:
-        middle = np.median(mock)
+        y, middle = self.spectrum.y, np.median(mock)
         high = mock > middle + HIGH_SHARE * (mock.max() - middle)
         if not high.any():
             return []
-        if self.sd is None and not len(series.not_counts(self.y)):
+        if self.spectrum.sd is None and not len(series.not_counts(y)):
             # Split peaks can absorb all the extra noise, so that the residuals do not show it.
-            variance, level = np.square(self.y - mock)[~high].mean(), self.y[~high].mean()
+            variance, level = np.square(y - mock)[~high].mean(), y[~high].mean()
             like_counts = level / UNEVEN_RATIO <= variance <= UNEVEN_RATIO * level or not level
             if like_counts and mock.max() > UNEVEN_RATIO * variance:
                 return [LIKE_COUNTS]

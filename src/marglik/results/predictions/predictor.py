@@ -12,6 +12,7 @@ import numpy as np
 
 from marglik.arrays import Floats, Values
 from marglik.errors import InputError
+from marglik.results.posterior import Posterior
 
 # Column name -> one value for each row: floats, text or datetime64.
 Rows = Mapping[str, np.ndarray]
@@ -86,6 +87,10 @@ class Predictor(ABC):
     @abstractmethod
     def state(self) -> dict[str, Any]:
         """All that `restore` needs: NumPy arrays and JSON values, in dicts and lists."""
+
+    def components(self, posterior: Posterior, family: str) -> tuple[Any, ...] | None:
+        """The model's own summary of a family of atoms, if it has more to say than the usual."""
+        return None
 
     def observe(self, p: Values, x: Rows, mean: Floats, rng: np.random.Generator) -> Floats:
         """One new observation for each draw and row."""
