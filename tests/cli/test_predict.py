@@ -59,7 +59,7 @@ def test_a_table_of_new_rows_is_never_overwritten(model, noise, marglik):
 
 def test_a_saved_file_predicts_at_rows_as_a_spreadsheet_saves_them(marglik):
     marglik("run models.py:ready --seed 0 --out run.mlk")
-    Path("rows.csv").write_text("t;dy\r\n0,5;0,1\r\n-2,5;0,1\r\n", encoding="utf-8-sig")
+    Path("rows.csv").write_text("T;dy\r\n0,5;0,1\r\n-2,5;0,1\r\n", encoding="utf-8-sig")
     assert marglik("report run.mlk --at rows.csv --predict out/").exit_code == 0
     assert_right("out/predictions.csv", [0.5, -2.5], noise=0.1)
 

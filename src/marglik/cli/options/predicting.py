@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -101,7 +102,9 @@ class Request:
         import numpy as np
         import pandas as pd
 
+        from marglik.results.predictions.predictor import Predictor, data_rows
         from marglik.tables import time_column
+        from marglik.tables.columns import find_column
 
         if self.rows is None:
             return None
@@ -110,7 +113,11 @@ class Request:
             own: Any = getattr(predictor, "data_x", None)
             if len(columns) == 1 and np.ndim(own) == 1:
                 return next(iter(columns.values()))
-            for name, values in getattr(predictor, "inputs", {}).items():
+            needed = data_rows(predictor) if isinstance(predictor, Predictor) else {}
+            for name, values in needed.items():
+                with suppress(InputError):  # `check` names a column that is absent.
+                    if name not in columns:
+                        columns[name] = self.rows[find_column(self.rows, name)].to_numpy()
                 if values.dtype.kind == "M" and name in columns and columns[name].dtype.kind != "M":
                     times = time_column(self.rows, name, dates=self.dates)
                     if times.origin is not None:
