@@ -1,6 +1,6 @@
-"""Factor models and mixtures: reference values, twenty variables, and a million rows.
+"""Factor models: reference values, a questionnaire with gaps, twenty variables, and a million rows.
 
-python -m benchmarks.factors [references | twenty | million] [--seed N]
+python -m benchmarks.factors [references | bfi | twenty | million] [--seed N]
 """
 
 import argparse
@@ -14,7 +14,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import marglik as ml
-from marglik.models import factor_analysis, mixture
+from marglik.models import factor_analysis
 from marglik.tables import read_table
 
 DATA = Path(os.environ.get("MARGLIK_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -36,7 +36,6 @@ MACKAY = {
     (True, WIDE): (-2990.042, 41.46),
 }
 EXCHANGE_RATES = {1: -1014.271, 2: -903.210, 3: -905.36}
-GALAXIES = {(2, "common"): -239.762, (3, "common"): -226.813, (3, "free"): -226.789}
 
 
 def mackay(free, sd_log):
@@ -62,19 +61,6 @@ def exchange_rates(path, k):
         loading_sd=1,
         noise=ml.InverseGamma(1.1, scale=0.05),
         name=f"exchange rates, {k}",
-    )
-
-
-def galaxies(path, k, variances):
-    """The model of Chib (1995)."""
-    return mixture(
-        read_table(path),
-        k,
-        variances=variances,
-        mean=ml.Normal(20, 10),
-        variance=ml.InverseGamma(3, scale=20),
-        concentration=1,
-        name=f"galaxies, {k}, {variances}",
     )
 
 
@@ -105,19 +91,29 @@ def references(seed):
     for case, (log_z, _) in MACKAY.items():
         show(mackay(*case), log_z, rng=seed)
     if not DATA.is_dir():
-        print(f"Skipped the exchange rates and the galaxies: there is no MARGLIK_DATA ({DATA}).")
+        print(f"Skipped the exchange rates: there is no MARGLIK_DATA ({DATA}).")
         return
-    for case, log_z in GALAXIES.items():
-        show(galaxies(DATA / "galaxy.csv", *case), log_z, rng=seed)
     for k, log_z in EXCHANGE_RATES.items():
         show(exchange_rates(DATA / "exchange_rates.csv", k), log_z, rng=seed)
 
 
+def counted(models, label, **keywords):
+    runs = [show(model, **keywords) for model in models]
+    best = ml.compare({result.name: result for result, _ in runs}).best
+    print(f"{label}. Found: {best}, in {sum(seconds for _, seconds in runs):.0f} CPU s.")
+
+
+def bfi(seed):
+    if not DATA.is_dir():
+        print(f"Skipped bfi: there is no MARGLIK_DATA ({DATA}).")
+        return
+    rows = read_table(DATA / "bfi.csv")
+    counted((factor_analysis(rows, k) for k in range(9)), "bfi", tol=0.1, rng=seed)
+
+
 def twenty(seed):
     rows = simulated(500, seed)
-    runs = [show(factor_analysis(rows, k), tol=0.1, rng=seed) for k in range(5)]
-    best = ml.compare({result.name: result for result, _ in runs}).best
-    print(f"True: 3 factors. Found: {best}, in {sum(seconds for _, seconds in runs):.0f} CPU s.")
+    counted((factor_analysis(rows, k) for k in range(5)), "True: 3 factors", tol=0.1, rng=seed)
 
 
 def million(seed):
@@ -133,12 +129,16 @@ def million(seed):
         show(each, tol=0.1, rng=seed)
 
 
-if __name__ == "__main__":
-    studies = {study.__name__: study for study in (references, twenty, million)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", nargs="?", choices=studies)
+def main(description, *studies):
+    named = {study.__name__: study for study in studies}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("study", nargs="?", choices=named)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     with threadpool_limits(1):
-        for name in [given.study] if given.study else studies:
-            studies[name](given.seed)
+        for name in [given.study] if given.study else named:
+            named[name](given.seed)
+
+
+if __name__ == "__main__":
+    main(__doc__, references, bfi, twenty, million)

@@ -1,7 +1,7 @@
 """Pick the engine that suits a model. Each is imported only when it is needed."""
 
 import warnings
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from marglik.engines.contract import Effort, Engine
 from marglik.errors import InputError
@@ -19,7 +19,16 @@ WHAT_WOULD_HELP = (
 )
 
 
+@runtime_checkable
+class BringsEngine(Protocol):
+    """A ready-made model whose structure allows a method of its own."""
+
+    def own_engine(self, tol: float, effort: Effort) -> Engine[Any]: ...
+
+
 def choose_engine(model: Model, tol: float, effort: Effort) -> Engine[Any]:
+    if isinstance(model, BringsEngine):
+        return model.own_engine(tol, effort)
     if not isinstance(model.space, LatentSpace):
         from marglik.engines.atoms.factory import engine_for
 

@@ -3,7 +3,9 @@ from ._curves.api import curve as curve
 from ._curves.api import curves as curves
 from ._factors.model import factor_analysis as factor_analysis
 from ._factors.residuals import factor_residuals as factor_residuals
+from ._mixtures.membership import membership as membership
 from ._mixtures.model import mixture as mixture
+from ._mixtures.relabelling import mixture_components as mixture_components
 from ._mixtures.unknown_size import mixture_of_unknown_size as mixture_of_unknown_size
 from ._peaks.model import peaks as peaks
 from ._regression.api import all_subsets as all_subsets

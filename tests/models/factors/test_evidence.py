@@ -144,6 +144,14 @@ def test_a_limit_below_the_number_of_factors_is_not_trusted(tmp_path):
     assert "a rough fit of 2 factors is far better" in " ".join(done.stdout.split())
 
 
+def test_the_count_goes_on_while_the_largest_wins(tmp_path, monkeypatch):
+    monkeypatch.setattr("marglik.models._factors.counts.USUAL_MOST", 1)
+    simulated(200, [[2, 2, 2, 0, 0], [0, 0, 2, 2, 2]]).to_csv(tmp_path / "rows.csv", index=False)
+    done = command(tmp_path / "rows.csv", "--tol", 0.1, "--json")
+    assert done.exit_code == 0
+    assert [row["factors"] for row in json.loads(done.stdout)["models"]] == [0, 1, 2]
+
+
 def test_the_command_states_mackays_comparison(tmp_path):
     pd.DataFrame(SUMS, columns=list("xyz")).to_csv(tmp_path / "sums.csv", index=False)
     done = command(

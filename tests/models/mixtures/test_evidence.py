@@ -11,7 +11,7 @@ from scipy import special, stats
 from typer.testing import CliRunner
 
 import marglik as ml
-from benchmarks.factors import GALAXIES, galaxies
+from benchmarks.mixtures import GALAXIES, galaxies
 from marglik.cli.main import app
 from marglik.models import mixture
 
@@ -96,6 +96,14 @@ def test_the_command_counts_clusters_and_describes_them(tmp_path):
     assert np.array(best["means"])[order] == pytest.approx(np.array([[0, 0], [8, -3]]), abs=0.5)
     assert np.ravel(best["correlations"])[order] == pytest.approx([0.7, 0], abs=0.35)
     assert "Left out 'label'" in done.stderr
+
+
+def test_a_limit_below_the_number_of_clusters_is_not_trusted(tmp_path):
+    rows = np.random.default_rng(0).normal(size=90) + 12 * (np.arange(90) % 3) ** 2
+    np.savetxt(tmp_path / "rows.csv", rows)
+    done = command(tmp_path / "rows.csv", "--max", 2, "--tol", 0.1)
+    assert done.exit_code == 3
+    assert "a rough fit of 3 components is far better" in " ".join(done.stdout.split())
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,15 @@
 """Rounded values, heaps of ties, and clusters far tighter than their column."""
 
 import itertools
+import json
 
 import numpy as np
 import pytest
 from scipy import special, stats
+from typer.testing import CliRunner
 
 import marglik as ml
+from marglik.cli.main import app
 from marglik.models import mixture, mixture_of_unknown_size
 from marglik.models._mixtures.likelihood import SERIES_ERROR, Components, MixtureData
 from marglik.models._mixtures.rounding import Rounding, grid_step
@@ -51,8 +54,11 @@ def test_ratings_have_the_evidence_of_their_cells(unit):
 
 @pytest.mark.parametrize(
     "rows",
-    [RATINGS, np.clip(np.round(4 + 1.2 * Z), 1, 5)],
-    ids=["ratings", "ceiling"],
+    [
+        np.clip(np.round(4 + 1.2 * Z), 1, 5),
+        pytest.param(np.round(4 * Z).reshape(-1, 2), marks=pytest.mark.slow),
+    ],
+    ids=["ceiling", "two columns"],
 )
 def test_one_rounded_gaussian_is_one_component(rows):
     table = counts_compared(rows, (1, 2))
@@ -162,6 +168,15 @@ def test_a_far_cluster_does_not_hide_two_near_ones():
 
 def test_an_outlier_leaves_the_variance_prior_on_the_scale_of_the_rest():
     assert 0.05 < steps_and_scales(np.append(Z, 9999)[:, None], None)[1] < 1
+
+
+def test_the_command_finds_one_component_in_ratings(tmp_path):
+    np.savetxt(tmp_path / "ratings.csv", RATINGS, "%d", header="rating", comments="")
+    flags = ["mixture", str(tmp_path / "ratings.csv"), "--tol", "0.1", "--seed", "0", "--json"]
+    done = CliRunner().invoke(app, flags)
+    assert done.exit_code == 0
+    rows = json.loads(done.stdout)["models"]
+    assert max(rows, key=lambda row: row["log_z"])["components"] == 1
 
 
 @pytest.mark.parametrize("n", [10, 100, 3000])

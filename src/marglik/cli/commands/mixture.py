@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,15 +13,16 @@ import typer
 from marglik.cli.options.prior_text import parse_prior
 from marglik.cli.options.shared import RunOptions, comparing
 from marglik.cli.options.tables import Data, Decimal, Delimiter, Header, Sheet, split_names
+from marglik.cli.upward import compare_upward
 from marglik.errors import InputError
 
 if TYPE_CHECKING:
+    from marglik.model import Model
     from marglik.results.result import Result
     from marglik.tables import Columns
     from marglik.text.blocks import Block
 
 MODELS, PRIORS = "Models", "Priors, in your units"
-REPORTED = ("weights", "means", "sds", "correlations")
 
 
 class Variances(StrEnum):
@@ -33,8 +36,8 @@ class Variances(StrEnum):
 def mixture(
     data: Data,
     *,
-    most: Annotated[int, typer.Option("--max", metavar="K", min=1, rich_help_panel=MODELS,
-        help="Compare up to K components.")] = 4,
+    most: Annotated[int | None, typer.Option("--max", metavar="K", min=1, rich_help_panel=MODELS,
+        help="Compare up to K components. If not given: 4, and on while the largest wins.")] = None,
     least: Annotated[int, typer.Option("--min", metavar="K", min=1, rich_help_panel=MODELS,
         help="Start from K components.")] = 1,
     columns: Annotated[list[str] | None, typer.Option(metavar="A,B,...", rich_help_panel=MODELS,
@@ -43,6 +46,12 @@ def mixture(
         help="Free for each component, common to all, or compare both.")] = Variances.free,
     uncorrelated: Annotated[bool, typer.Option("--uncorrelated", rich_help_panel=MODELS,
         help="Columns are independent within a component.")] = False,
+    rounding: Annotated[str | None, typer.Option(metavar="STEP,...", rich_help_panel=MODELS,
+        help="The step that values were rounded to, or one for each column; 0 if they are exact. "
+        "Read from the ties if not given.")] = None,
+    membership: Annotated[Path | None, typer.Option(metavar="FILE.csv", rich_help_panel=MODELS,
+        help="Write the table with each row's probability of each of the winner's components.",
+        )] = None,
     mean_prior: Annotated[str | None, typer.Option(metavar="PRIOR", rich_help_panel=PRIORS,
         help='Each mean, as in "Normal(20, 10)".')] = None,
     variance_prior: Annotated[str | None, typer.Option(metavar="PRIOR", rich_help_panel=PRIORS,
@@ -57,13 +66,20 @@ def mixture(
 ) -> None:
     # fmt: on
     """Compare Gaussian mixtures: how many clusters."""
-    from marglik.models._mixtures.model import FEWEST_ROWS, mixture_name
-    from marglik.models._mixtures.model import mixture as mixture_model
+    from marglik.cli.estimates import median_and_spread
+    from marglik.models._mixtures import model
+    from marglik.models._mixtures.counts import counts_to_try, limit_caveats
+    from marglik.models._mixtures.membership import membership as membership_of
+    from marglik.models._mixtures.relabelling import reported
+    from marglik.results.files.export import write_frame
     from marglik.tables import numeric_columns, read_table
     from marglik.text.blocks import as_text
 
-    if least > most:
+    if most is not None and least > most:
         raise InputError(f"--max {most} is below --min {least}.")
+    if membership is not None:
+        _check_writable(membership, Path(data))
+    given: dict[str, Any] = {"columns": split_names(columns), "rounding": split_names(rounding)}
     options = {
         "mean": parse_prior(mean_prior, "--mean-prior"),
         "variance": parse_prior(variance_prior, "--variance-prior"),
@@ -71,38 +87,58 @@ def mixture(
         "correlated": not uncorrelated,
     }
     frame = read_table(data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header)
-    table = numeric_columns(frame, split_names(columns), min_rows=FEWEST_ROWS)
+    table = numeric_columns(frame, given["columns"], min_rows=model.FEWEST_ROWS)
     kinds = ("common", "free") if variances is Variances.both else (variances.value,)
-    models, rows = {}, {}
-    for k in range(least, most + 1):
-        for kind in kinds:
-            name = mixture_name(k, kind)
-            models[name] = mixture_model(
-                frame, k, columns=split_names(columns), variances=kind, **options
-            )
-            rows[name] = {"components": k, "variances": kind}
+    rows: dict[str, dict[str, Any]] = {}
 
-    comparison = run.compare(models)
-    best, notes = comparison[comparison.best], list(table.notes)
-    k = best.posterior.values["means"].shape[1] if len(best.posterior) else 0
-    if k == most > least:
-        notes.append(f"The largest mixture tried is the best: try a --max above {most}.")
+    def models_with(k: int) -> dict[str, Model]:
+        chosen = {model.mixture_name(k, kind): kind for kind in kinds}
+        rows.update({name: {"components": k, "variances": kind} for name, kind in chosen.items()})
+        return {
+            name: model.mixture(frame, k, variances=kind, **given, **options)
+            for name, kind in chosen.items()
+        }
+
+    usual, distinct = counts_to_try(table.values)
+    comparison, notes = compare_upward(
+        run,
+        models_with,
+        range(least, (most or max(least, usual)) + 1),
+        goes_on=most is None,
+        possible=min(distinct, model.MOST_COMPONENTS),
+        limit_caveats=lambda k: limit_caveats(table.values, k, given["rounding"]),
+    )
+    sections = []
+    for name, result in comparison.results.items():
+        rows[name]["priors"] = {key: each.description for key, each in result.priors.items()}
+        if not len(result.posterior) or not (run.json or name == comparison.best):
+            continue
+        shown = reported(result)
+        rows[name] |= {key: median_and_spread(shown, key)[0] for key in shown.posterior.values}
+        if name == comparison.best:
+            sections.append(as_text(_blocks(shown, rows[name]["components"], table)))
+    if membership is not None and sections:
+        shares = membership_of(comparison[comparison.best], frame, **given)
+        beside = frame.rename(columns={name: f"{name}_given" for name in shares})
+        write_frame(beside.join(shares.round(4)), membership)
+        notes.append(f"Wrote each row's membership in {comparison.best!r} to {membership}")
     run.finish(
         comparison,
-        rows={name: row | _estimates(comparison[name]) for name, row in rows.items()},
+        rows=rows,
         extra={"columns": table.names, "n": len(table.values)},
-        sections=[as_text(_blocks(best, k, table))] if k else [],
-        notes=notes,
+        sections=sections,
+        notes=[*table.notes, *notes],
         show_winner=False,
     )
 
 
-def _estimates(result: Result) -> dict[str, Any]:
-    from marglik.cli.estimates import median_and_spread
-
-    names = [name for name in REPORTED if name in result.posterior.values]
-    priors = {name: record.description for name, record in result.priors.items()}
-    return {"priors": priors, **{name: median_and_spread(result, name)[0] for name in names}}
+def _check_writable(path: Path, data: Path) -> None:
+    path = path.expanduser().resolve()
+    if path == data.expanduser().resolve():
+        raise InputError(f"--membership {path} would overwrite the data.")
+    folder = next(each for each in path.parents if each.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"--membership {path}: cannot write a file there.")
 
 
 def _blocks(result: Result, k: int, table: Columns) -> Iterator[Block]:
@@ -120,7 +156,7 @@ def _blocks(result: Result, k: int, table: Columns) -> Iterator[Block]:
         "correlations": [f"corr. of {a}, {b}" for i, b in enumerate(names) for a in names[:i]],
     }
     rows = []
-    for name in filter(result.posterior.values.__contains__, REPORTED):
+    for name in result.posterior.values:
         size = len(labels[name])
         each = np.broadcast_to(cells(result, name).reshape(-1, size), (k, size))
         rows += [(label, *row) for label, row in zip(labels[name], each.T, strict=True)]

@@ -26,8 +26,10 @@ class Gaussians:
             return {"means": Ordered(spread_over("means", mean, ()), k)}
         if not isinstance(mean, Normal):
             raise PriorError(f"With several columns the means' prior must be Normal, not {mean!r}.")
-        self.origin, sd = spread_over("means", mean, (d,)).parameters
-        self.axes = ordering_basis(self.data.rows, k, sd / self.data.spread) * sd
+        self.origin, self.mean_sd = spread_over("means", mean, (d,)).parameters
+        self.axes = (
+            ordering_basis(self.data.rows, k, self.mean_sd / self.data.spread) * self.mean_sd
+        )
         return {
             "mean_along": Ordered(Normal(0, 1), k),
             "mean_across": Normal(0, 1, shape=(k, d - 1)),
@@ -50,13 +52,13 @@ class Gaussians:
         return self.data.log_likelihood(self.parts(p))
 
     def derived(self, p: Values) -> Values:
-        _, means, _, root = self.parts(p)
+        weights, means, _, root = self.parts(p)
         derived = {"means": means} if self.d > 1 else {}
         derived["sds"] = np.sqrt(p["variances"])
         if "vine" in p:
             correlations = (root @ root.mT)[(..., *np.tril_indices(self.d, -1))]
             derived["correlations"] = correlations.reshape(p["vine"].shape)
-        return derived
+        return derived | {"overall_mean": np.einsum("nk,nkd->nd", weights, means)}
 
     def simulate(self, p: Values, rng: np.random.Generator) -> Floats:
         batch = {name: np.asarray(value)[None] for name, value in p.items()}

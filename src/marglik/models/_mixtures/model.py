@@ -10,6 +10,7 @@ from marglik.errors import InputError, PriorError
 from marglik.model import Model
 from marglik.models._mixtures.correlations import partial_correlation_shapes
 from marglik.models._mixtures.gaussians import Gaussians
+from marglik.models._mixtures.gibbs.model import GibbsModel, family_of
 from marglik.models._mixtures.likelihood import MixtureData
 from marglik.models._mixtures.review import Review
 from marglik.models._mixtures.rounding import Rounding
@@ -95,17 +96,19 @@ def mixture(
         shapes = partial_correlation_shapes(d)
         prior["vine"] = Beta(shapes, shapes, shape=(*each, len(shapes)))
         notes.append("The prior of vine makes each correlation matrix uniform.")
-    return Model(
-        prior,
-        gaussians.log_likelihood,
-        vectorized=True,
-        name=name or mixture_name(k, variances),
-        data=table.values[:, 0] if d == 1 else table.values,
-        simulate=gaussians.simulate,
-        derived=gaussians.derived,
-        review=review,
-        notes=notes,
-    )
+    options: dict[str, Any] = {
+        "vectorized": True,
+        "name": name or mixture_name(k, variances),
+        "data": table.values[:, 0] if d == 1 else table.values,
+        "simulate": gaussians.simulate,
+        "derived": gaussians.derived,
+        "review": review,
+        "notes": notes,
+        "labels": {"overall_mean": [table.names]},
+    }
+    if (family := family_of(gaussians, prior, concentration, scales)) is not None:
+        return GibbsModel(prior, gaussians, family, **options)
+    return Model(prior, gaussians.log_likelihood, **options)
 
 
 def mixture_name(k: int, variances: str) -> str:
