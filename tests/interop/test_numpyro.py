@@ -130,7 +130,7 @@ def subsampled():
 
 
 def rare_spike():
-    parts = [dist.Kumaraswamy(sample("a", dist.Uniform(1, 2)), 2.0), dist.Kumaraswamy(1e9, 1e3)]
+    parts = [dist.SoftLaplace(sample("a", dist.Normal()), 1.0), dist.SoftLaplace(50.0, 1e-6)]
     sample("bad", dist.MixtureGeneral(dist.Categorical(np.array([0.9999, 1e-4])), parts))
 
 
@@ -145,6 +145,7 @@ def rare_spike():
         handlers.scale(lambda: sample("bad", dist.Normal(), obs=1.0), 2.0),
         subsampled,
         rare_spike,
+        lambda: sample("bad", dist.SoftLaplace(0, 1e-6 ** sample("rare", dist.Bernoulli(1e-4)))),
     ],
 )
 def test_what_is_not_normalised_or_is_random_is_refused_by_name(declare):

@@ -348,6 +348,7 @@ def transformed(transform, family="Normal", mu=0, **options):
         lambda: pm.Mixture(
             "bad", [0.9999, 1e-4], [pm.Wald.dist(pm.HalfNormal("x"), 1), pm.Wald.dist(90, 1e9)]
         ),
+        lambda: pm.Wald("bad", 90, 1 + 1e12 * pm.Bernoulli("rare", 1e-4)),
         lambda: pm.Dirichlet("bad", np.ones(3), transform=TRANSFORMS.ordered),
         transformed(TRANSFORMS.log),
         transformed(TRANSFORMS.Interval(-3, 3)),

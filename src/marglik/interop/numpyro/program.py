@@ -17,7 +17,7 @@ from numpyro.primitives import Messenger
 
 from marglik.arrays import Values
 from marglik.errors import PriorError
-from marglik.interop.numpyro.recipes import RESHAPERS, parts, unwrapped
+from marglik.interop.numpyro.recipes import RESHAPERS, parts, unwrapped, with_equal_chances
 
 Trace = Mapping[str, Any]
 MASKS = (*RESHAPERS, dist.MaskedDistribution)
@@ -83,8 +83,17 @@ class Program:
 
         return self._run(handlers.substitute(self.model, substitute_fn=value))
 
-    def seeded(self, seed: Any) -> Trace:
-        return self._run(handlers.seed(self.model, jax.random.key(seed)))
+    def drawn(self, seed: Any) -> Trace:
+        """A draw from the prior, in which every option of a choice is as likely as the others."""
+
+        def choice(site: Any) -> Any:
+            if site["type"] != "sample" or site["value"] is not None:
+                return None
+            fn = site["fn"].expand_by(site["kwargs"]["sample_shape"])
+            return with_equal_chances(fn, numpyro.prng_key())
+
+        model = handlers.substitute(self.model, substitute_fn=choice)
+        return self._run(handlers.seed(model, jax.random.key(seed)))
 
     def survey(self) -> dict[str, Latent]:
         """The latent sites, in order. Whatever leaves the model without an evidence is refused."""

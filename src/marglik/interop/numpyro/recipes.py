@@ -67,19 +67,24 @@ def recipe_for(fn: Any, shape: Shape) -> Recipe:
     raise Untranslatable("marglik has no prior like it")
 
 
-def unwrapped(fn: Any, wrappers: tuple[type, ...] = RESHAPERS) -> Any:
+def unwrapped(fn: Any, wrappers: Any = RESHAPERS) -> Any:
     while isinstance(fn, wrappers):
         fn = fn.base_dist
     return fn
 
 
-def with_equal_weights(fn: Any, key: Any) -> Any:
-    """A draw that shows even the rarest component of a mixture; None for any other distribution."""
-    if not hasattr(fn := unwrapped(fn), "component_sample"):
+def with_equal_chances(fn: Any, key: Any) -> Any:
+    """A draw in which no option of a choice is rare; None if `fn` makes no choice."""
+    shape, fn = fn.shape(), unwrapped(fn)
+    if isinstance(fn, dist.BernoulliLogits | dist.BernoulliProbs):
+        return jax.random.randint(key, shape, 0, 2)
+    if isinstance(fn, dist.CategoricalLogits | dist.CategoricalProbs):
+        return jax.random.randint(key, shape, 0, fn.probs.shape[-1])
+    if not hasattr(fn, "component_sample"):
         return None
     first, second = jax.random.split(key)
     index = jax.random.randint(first, (), 0, fn.mixture_size)
-    return jnp.take(fn.component_sample(second), index, axis=fn.mixture_dim)
+    return jnp.broadcast_to(jnp.take(fn.component_sample(second), index, fn.mixture_dim), shape)
 
 
 def is_builtin(fn: Any) -> bool:

@@ -43,7 +43,7 @@ class Sites:
         }
 
     def _choose_scales(self) -> dict[str, Latent]:
-        program, plans = self._original, {}
+        program, plans = self._original, dict[str, _Plan]()
         parents = program.parents(
             lambda trace: {name: jax.tree.leaves(trace[name]["fn"]) for name in program.latents}
         )
@@ -90,13 +90,9 @@ class Sites:
             return {}
 
         def unconstrained(seed: Any) -> Values:
-            trace, draws = self._original.seeded(seed), {}
-            for each in wanted:
-                fn, value = trace[each.name]["fn"], trace[each.name]["value"]
-                other = recipes.with_equal_weights(fn, jax.random.key(seed + stand_ins.DRAWS))
-                value = value if other is None else jnp.broadcast_to(other, value.shape)
-                draws[each.name] = dist.biject_to(fn.support).inv(value)
-            return draws
+            trace = self._original.drawn(seed)
+            sites = {each.name: trace[each.name] for each in wanted}
+            return {k: dist.biject_to(v["fn"].support).inv(v["value"]) for k, v in sites.items()}
 
         draws, fitted = BatchFunction(unconstrained)(np.arange(stand_ins.DRAWS)), {}
         for each in wanted:
@@ -224,7 +220,7 @@ def _tabulated(program: Program, latent: Latent, family: str) -> Recipe:
         fn = recipes.unwrapped(program.trace({})[latent.name]["fn"], MASKS)
         if not _has_draws(fn):
             return 0.0
-        other = recipes.with_equal_weights(fn, key := jax.random.key(seed))
+        other = recipes.with_equal_chances(fn, key := jax.random.key(seed))
         return (fn.sample(key) if other is None else other).ravel()[0]
 
     if latent.is_discrete:

@@ -33,14 +33,16 @@ BAMBI_ROWS = "__obs__"
 
 def convert(model: Any, name: str | None, likelihood_potentials: Sequence[str]) -> Model:
     notes = []
-    if isinstance(model, getattr(sys.modules.get("bambi"), "Model", ())):
+    bambi_model: Any = getattr(sys.modules.get("bambi"), "Model", ())
+    if isinstance(model, bambi_model):
         model.build()  # Again if need be, since its priors may have been changed.
         notes = [BAMBI_PRIORS] * model.auto_scale + [BAMBI_INTERCEPT] * model.center_predictors
         name, model = name or model.formula.main, model.backend.model
     if not isinstance(model, pm.Model):
         raise InputError(f"from_pymc takes a PyMC or bambi model, not a {type(model).__name__}.")
-    is_one = isinstance(likelihood_potentials, str)
-    checks.check_structure(model, [likelihood_potentials] if is_one else likelihood_potentials)
+    if isinstance(likelihood_potentials, str):
+        likelihood_potentials = [likelihood_potentials]
+    checks.check_structure(model, likelihood_potentials)
 
     variables = Variables(model)
     scored = model.observed_RVs + list(variables.stand_ins)

@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import inline_symbolic_random_variable
+from pytensor.graph import FunctionGraph
 from pytensor.tensor.random.op import RandomVariable
 from scipy import stats
 
@@ -58,6 +59,8 @@ SCALARS: dict[str, Callable[..., Any]] = {
     "uniform": priors.Uniform,
     "weibull": lambda a, scale: stats.weibull_min(a, scale=scale),
 }
+# The operations that make a choice, and which of their inputs holds its chances.
+CHANCES = {"BernoulliRV": 2, "CategoricalRV": 2, "MarginalMixtureRV": 1, "MixtureRV": 1}
 
 
 def recipe_for(rv: Any, shape: Shape, transform: Any = None) -> Recipe:
@@ -103,13 +106,16 @@ def has_draws(rv: Any) -> bool:
     return op.name != "car" and not (is_custom(op) and isinstance(op, RandomVariable))
 
 
-def with_equal_weights(rv: Any) -> Any:
-    """A mixture whose draws show even its rarest component. Any other variable is left as it is."""
-    if OTHERS.get(type(rv.owner.op).__name__) is not _mixture:
-        return rv
-    rng, weights, *components = rv.owner.inputs
-    equal = pt.full_like(weights, 1 / weights.shape[-1])
-    return rv.owner.op.make_node(rng, equal, *components).outputs[rv.index]
+def with_equal_chances(rv: Any) -> Any:
+    """A copy whose draws show every option of each choice behind it, however rare."""
+    graph = FunctionGraph(outputs=[rv], copy_inputs=False)
+    for node in graph.toposort():
+        kind = type(node.op).__name__
+        if (index := CHANCES.get(kind)) is not None:
+            chances = node.inputs[index]
+            share = 0.5 if kind == "BernoulliRV" else 1 / chances.shape[-1]
+            graph.change_node_input(node, index, pt.zeros_like(chances) + share, check=False)
+    return graph.outputs[0]
 
 
 def _arguments(rv: Any) -> list[Any]:
@@ -251,7 +257,7 @@ def _tabulated(rv: Any, shape: Shape, transform: Any = None) -> Recipe:
         return tables.listed(log_density, shape)
     seeds: Any = ()
     if has_draws(rv):
-        (draws,) = drawn([with_equal_weights(rv)], {}, {}, tables.SEED_DRAWS)
+        (draws,) = drawn([with_equal_chances(rv)], {}, {}, tables.SEED_DRAWS)
         seeds = draws.reshape(len(draws), -1)[:, 0]
     bounds = _range_of(transform, rv) if is_custom(op) and transform is not None else ()
     return tables.tabulated(family_name(rv), log_density, shape, seeds, *bounds)

@@ -127,10 +127,10 @@ class Variables:
             refuse(rv, f"has a prior ({family}) that cannot be used: {reason}")
         if _is_circular(transform):
             return priors.Angle(-np.pi, shape=self.shapes[rv.name])
-        free = back = draw = recipes.with_equal_weights(rv)
+        free = back = draw = recipes.with_equal_chances(rv)
         if transform is not None:
-            free = transform.forward(draw, *rv.owner.inputs)
-            back = transform.backward(free, *rv.owner.inputs)
+            free = transform.forward(draw, *draw.owner.inputs)
+            back = transform.backward(free, *draw.owner.inputs)
         draws, free_draws, again = drawn([draw, free, back], {}, {}, stand_ins.DRAWS)
         is_default = type(transform) is type(transforms._default_transform(rv.owner.op, rv))
         if not (is_default or np.allclose(again, draws, equal_nan=True)):

@@ -19,9 +19,10 @@ def offer_gradient(model: Model, gradient: Any) -> None:
     keeps it, so that the check before its run names the parameter to mend.
     """
     model.gradient = gradient
-    if gradient is None or model.space.ndim > HARD_WITHOUT_GRADIENT:
+    space: Any = model.space
+    if gradient is None or space.ndim > HARD_WITHOUT_GRADIENT:
         return
     try:
-        check_gradient(model, model.space.sample(TRIAL_POINTS, np.random.default_rng(0)))
+        check_gradient(model, space.sample(TRIAL_POINTS, np.random.default_rng(0)))
     except ModelError:
         model.gradient = None

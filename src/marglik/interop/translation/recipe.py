@@ -101,7 +101,8 @@ class _PullBack:
     """The library gives the slopes along all parents at once, and they are asked for in turn."""
 
     def __init__(self, function: Callable[[Floats], Values]) -> None:
-        self.function, self.slope = function, np.empty(0)
+        self.function = function
+        self.slope: Floats | None = None
 
     def along(self, name: str, slope: Floats) -> Floats:
         if slope is not self.slope:
