@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from marglik.arrays import Floats
-from marglik.cli.estimates import LEGEND, cells, median_and_spread
+from marglik.cli.estimates import LEGEND, cells
 from marglik.models._factors.moments import Moments
 from marglik.models._factors.residuals import factor_residuals
 from marglik.results.result import Result
@@ -25,7 +25,9 @@ def estimates(result: Result, pattern: Floats) -> dict[str, Any]:
     }
     if len(result.posterior):
         fields["loadings"] = pattern
-        fields |= {name: median_and_spread(result, name)[0] for name in result.posterior.values}
+        fields |= {
+            name: result.posterior.median_and_spread(name)[0] for name in result.posterior.values
+        }
         fields |= {"data": result.data, "mock": result.mock}
     return fields
 

@@ -66,7 +66,6 @@ def mixture(
 ) -> None:
     # fmt: on
     """Compare Gaussian mixtures: how many clusters."""
-    from marglik.cli.estimates import median_and_spread
     from marglik.models._mixtures import model
     from marglik.models._mixtures.counts import counts_to_try, limit_caveats
     from marglik.models._mixtures.membership import membership as membership_of
@@ -114,7 +113,8 @@ def mixture(
         if not len(result.posterior) or not (run.json or name == comparison.best):
             continue
         shown = reported(result)
-        rows[name] |= {key: median_and_spread(shown, key)[0] for key in shown.posterior.values}
+        draws = shown.posterior
+        rows[name] |= {key: draws.median_and_spread(key)[0] for key in draws.values}
         if name == comparison.best:
             sections.append(as_text(_blocks(shown, rows[name]["components"], table)))
     if membership is not None and sections:
