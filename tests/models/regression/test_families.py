@@ -147,3 +147,15 @@ def test_the_cause_is_named(formula, options, message):
     table = TABLE.assign(share=0.5, word=np.resize(["a", "b", "c"], 30))
     with pytest.raises(ml.MarglikError, match=message):
         regressions(table, [formula], **options)
+
+
+@pytest.mark.parametrize(("family", "response"), [("negbin", "count"), ("ordinal", "rank")])
+def test_many_coefficients_come_with_their_gradient(family, response):
+    table = pd.concat([TABLE] * 20).assign(g=np.random.default_rng(0).integers(0, 70, 600))
+    model = regression(table, f"{response} ~ x + C(g)", family=family)
+    points, step = np.random.default_rng(0).normal(size=(2, 100, model.space.ndim)) / 9
+    above, below = (model.space.values(points + each * step) for each in (1e-5, -1e-5))
+    gradient = model.gradient_of(model.space.values(points))
+    moves = sum((gradient[n] * (above[n] - below[n])).reshape(100, -1).sum(axis=1) for n in above)
+    expected = model.evaluate_values(above) - model.evaluate_values(below)
+    np.testing.assert_allclose(moves, expected, rtol=1e-5, atol=1e-10)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import marglik as ml
 from marglik.models import all_subsets, jzs
@@ -96,3 +96,14 @@ def test_subsets_are_the_listed_formulas(formula):
 def test_the_cause_is_named(formula, options, message):
     with pytest.raises(ml.MarglikError, match=message):
         jzs(TABLE, ["y ~ 1", formula], **options)
+
+
+@pytest.mark.parametrize("size", [0, 30])
+def test_sobol_points_against_a_grid_and_within_their_error(size):
+    table = TABLE.assign(y=TABLE["y"] + size * (TABLE["a"] == "p"))
+    result = jzs(table, ["y ~ a + x"], rng=0).results["y ~ a + x"]
+    axis, step = np.linspace(-7, 7, 141, retstep=True)
+    grid = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)
+    heights = result.live.model.evaluate(grid) + stats.norm.logpdf(grid).sum(axis=1)
+    assert result.log_z_error < 0.001
+    assert abs(result.log_z - special.logsumexp(heights, b=step**2)) < 4 * result.log_z_error

@@ -7,7 +7,9 @@ from scipy import special, stats
 
 import marglik as ml
 from marglik.models import all_subsets, regression, regressions
+from marglik.models._regression.mixed import quadrature
 from marglik.models._regression.mixed.generalised import ORDERS
+from marglik.models._regression.mixed.sums import Sums
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame({name: RNG.integers(0, k, 70) for name, k in {"a": 9, "b": 5, "c": 2}.items()})
@@ -244,3 +246,17 @@ def test_notes_on_ids_and_on_few_groups():
 def test_the_cause_is_named(formulas, options, message):
     with pytest.raises(ml.MarglikError, match=message):
         regressions(TABLE.assign(same="k"), formulas, **options)
+
+
+@pytest.mark.parametrize(
+    ("family", "formula"),
+    [("logistic", "hit ~ x"), ("logistic", "hit ~ c"), ("poisson", "count ~ x")],
+)
+def test_the_quick_sums_over_rows_are_the_general_ones(family, formula, monkeypatch):
+    table = pd.concat([TABLE.assign(x=TABLE["x"] + shift) for shift in range(3)])
+    prior = {"slopes": ml.Normal(0, 1 if family == "poisson" else 100)}  # which overflows a product
+    model = regression(table, f"{formula} + (1 | b)", family=family, prior=prior)
+    values = some_values(model, 12)
+    quick = model.evaluate_values(values)
+    monkeypatch.setattr(quadrature, "sums_for", Sums)
+    np.testing.assert_allclose(quick, model.evaluate_values(values), rtol=1e-7)

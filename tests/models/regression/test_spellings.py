@@ -33,6 +33,9 @@ EMPTY_CELL["y"] = np.ravel(
         ("y ~ I(g.isin(['u', 'v']) + (a > 0) * (b > 0))", "y ~ listed"),
         ("I((a > 0) + (b > 0)) ~ y", "count ~ y"),
         ("y ~ factor(dose)", "y ~ g"),
+        ("y ~ poly(a, 2, raw=TRUE)", "y ~ a + I(a^2)"),
+        ("y ~ ifelse(a > 0, a, 0)", "y ~ pmax(a, 0)"),
+        ("y ~ C(g, Treatment('v'))", "y ~ g"),
         ("y ~ a * as.factor(dose)", "y ~ a * g"),
         ("y ~ factor(g, levels=c('w', 'v', 'u'))", "y ~ g"),
         ("y ~ C(g, Sum)", "y ~ g"),
@@ -58,6 +61,12 @@ def test_a_sum_of_conditions_keeps_its_name():
 def test_a_level_that_is_left_out_is_refused(formula, level):
     with pytest.raises(ml.InputError, match=f"leaves out {level}"):
         regression(TABLE, formula)
+
+
+@pytest.mark.parametrize(("term", "hint"), [("Error(g)", r"\(1 \| id\)"), ("gamma(a)", "NumPy")])
+def test_an_unknown_function_is_named(term, hint):
+    with pytest.raises(ml.InputError, match=f"no function '{term[:-3]}'.*{hint}"):
+        regression(TABLE, f"y ~ b + {term}")
 
 
 def test_an_empty_cell():

@@ -31,6 +31,12 @@ _ALIAS = re.compile(r"_column(\d+)_")
 _NOT_A_COLUMN = r"""'[^']*'|"[^"]*"|\b(?:np|contr)\.[\w.]+|\b(?:True|False|None)\b"""
 # A name followed by one of these is a function or a keyword.
 _END_OF_NAME = r"(?!\w|\s*\(|\s*=(?!=))"
+_FUNCTIONS = "There are I, C, log, exp, sqrt, center, scale, poly, bs, and NumPy's, as in np.tanh."
+_INSTEAD = {
+    "Error": "For repeated measures, write (1 | id).",
+    "relevel": "To choose the baseline, write C(g, Treatment('b')).",
+    **dict.fromkeys(["s", "ns"], "For a smooth curve, write bs(x, df=5) or poly(x, 3)."),
+}
 
 
 @dataclass(frozen=True)
@@ -175,6 +181,11 @@ def explained(text: str, columns: Sequence[str]) -> Iterator[None]:
     except (FormulaicError, SyntaxError, TypeError, ValueError) as error:
         if isinstance(error.__cause__, InputError):
             raise InputError(f"In {text!r}, {restored(str(error.__cause__), columns)}") from error
+        if isinstance(error.__cause__, NameError):
+            raise InputError(
+                f"In {text!r}, there is no function {error.__cause__.name!r}. "
+                + _INSTEAD.get(str(error.__cause__.name), _FUNCTIONS)
+            ) from error
         cause = restored(str(error).partition("\n")[0], columns)
         raise InputError(f"Cannot use the formula {text!r}: {cause}") from error
 

@@ -28,7 +28,7 @@ Terms = Sequence[Sequence[str]]
 _FUNCTIONS = {
     *("I", "C", "c", "abs", "round", "sqrt", "log", "log1p", "log2", "log10", "exp", "exp2"),
     *("exp10", "center", "scale", "standardize", "poly", "bs", "cc", "cr", "cs", AS_NUMBER),
-    *("Treatment", "Poly", "Sum", "Helmert", "Diff"),
+    *("Treatment", "Poly", "Sum", "Helmert", "Diff", "sin", "cos", "pmax", "pmin", "ifelse"),
 }
 _METHODS = {"isin", "between", "clip", "abs", "round"}
 _OF_NUMPY = {"where", "clip", "round", "isin", "digitize", "pi", "e", "inf"}

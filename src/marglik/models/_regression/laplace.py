@@ -6,6 +6,7 @@ import numpy as np
 from scipy import optimize
 
 from marglik.arrays import Floats
+from marglik.models._regression.priors import LATENT_REACH
 
 DIFFERENCE_STEP = 1e-3
 
@@ -17,14 +18,21 @@ def laplace(log_likelihood: Callable[[Floats], Floats], ndim: int) -> tuple[Floa
 
     def depths_and_slopes(centres: Floats) -> tuple[Floats, Floats]:
         points = (centres[..., None, :] + offsets).reshape(-1, ndim)
-        depths = np.square(points).sum(axis=1) / 2 - np.maximum(log_likelihood(points), -1e30)
+        heights = log_likelihood(points.clip(-LATENT_REACH, LATENT_REACH))
+        depths = np.square(points).sum(axis=1) / 2 - np.maximum(heights, -1e30)
         depths = depths.reshape(*centres.shape[:-1], -1)
         slopes = (depths[..., 1 : ndim + 1] - depths[..., ndim + 1 :]) / (2 * DIFFERENCE_STEP)
         return depths[..., 0], slopes
 
-    found = optimize.minimize(
-        depths_and_slopes, np.zeros(ndim), method="L-BFGS-B", jac=True, bounds=[(-8, 8)] * ndim
-    )
+    start, _ = depths_and_slopes(np.zeros(ndim))
+
+    def softened(point: Floats) -> tuple[Floats, Floats]:
+        """The line search would stall at a cliff, so what is worse than the start is compressed."""
+        depth, slopes = depths_and_slopes(point)
+        excess = max(depth - start, 0)
+        return min(depth, start) + np.log1p(excess), slopes / (1 + excess)
+
+    found = optimize.minimize(softened, np.zeros(ndim), method="L-BFGS-B", jac=True)
     _, slopes = depths_and_slopes(found.x + 5 * offsets[1:])
     hessian = (slopes[:ndim] - slopes[ndim:]) / (10 * DIFFERENCE_STEP)
     curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2)

@@ -87,6 +87,11 @@ class Probit(Link):
     def log_terms(self, eta: Floats, y: Floats) -> Floats:
         return special.log_ndtr(eta * (2 * y - 1))
 
+    def slope_and_weight(self, eta: Floats, y: Floats) -> tuple[Floats, Floats]:
+        sign = 2 * y - 1
+        slope = sign * np.sqrt(2 / np.pi) / special.erfcx(eta * (sign / -np.sqrt(2)))
+        return slope, slope * (eta + slope)
+
     def derivatives(self, eta: Floats, y: Floats) -> Derivatives:
         sign = 2 * y - 1
         x = eta * sign

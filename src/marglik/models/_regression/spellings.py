@@ -14,16 +14,19 @@ _QUOTED = r"""`[^`]*`|'[^']*'|"[^"]*\""""
 
 
 def from_r(text: str, columns: Collection[str]) -> str:
-    """`factor(x)` as `C(x)`, and `C(x, Sum)` as `C(x, contr.sum)`."""
+    """`factor(x)` as `C(x)`, `C(x, Sum)` as `C(x, contr.sum)`, and TRUE as True."""
 
     def substitute(found: re.Match[str]) -> str:
         if found["factor"]:
             return "C("
+        if found["truth"] and found[0] not in columns:
+            return found[0].title()
         is_contrast = found["contrast"] and found["contrast"] not in columns
         return f", contr.{found['contrast'].lower()}" if is_contrast else found[0]
 
     pattern = (
         rf"{_QUOTED}|(?P<factor>(?<![\w.])(?:as\.)?factor\()"
+        r"|(?P<truth>\b(?:TRUE|FALSE)\b)"
         rf"|,\s*(?P<contrast>(?i:{_CONTRASTS}))(?=\s*[,)])"
     )
     return re.sub(pattern, substitute, text)

@@ -117,6 +117,11 @@ _FUNCTIONS = {
     "C": _as_categories,
     "sqrt": np.sqrt,
     "log1p": np.log1p,
+    "sin": np.sin,
+    "cos": np.cos,
+    "pmax": np.maximum,
+    "pmin": np.minimum,
+    "ifelse": np.where,
     "c": lambda *items: list(items),
     AS_NUMBER: lambda condition: condition * 1.0,
 }

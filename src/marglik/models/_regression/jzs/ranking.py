@@ -102,23 +102,20 @@ def _results(
     """Results whose log Z is the log Bayes factor."""
     if len({str(each.offset) for each in formulas}) > 1:
         raise InputError("Under the JZS priors, every formula must have the same offset.")
-    rng, models, integrals = np.random.default_rng(run.rng), {}, {}
+    rng, models = np.random.default_rng(run.rng), {}
     for formula in formulas:
         problem = coded(study, formula, scales)
         # Under a narrow prior, the g's can have a peak for "no effect" far from the other.
         is_wide = min(problem.scales.values(), default=1) >= LEAST_SCALE_FOR_ONE_PEAK
         for name, model in _models(problem, "paired" in study.roles).items():
             models[name] = model
-            if model.exact_log_z is None and is_wide:
-                integrals[name] = integral_of(model.log_likelihood, model.prior, run.tol, rng)
-            if integral := integrals.get(name):
+            if model.exact_log_z is not None or not is_wide:
+                continue
+            if integral := integral_of(model.log_likelihood, model.prior, run.tol, rng):
                 model.exact_log_z, model.exact_draws = integral.log_value, integral.draws
+                model.exact_log_z_error = integral.error
     scales.note()  # Refuses an idle scale before any run.
-    found = dict(run.compare(models).results)
-    for name, integral in integrals.items():
-        if integral is not None:
-            calls = len(integral.log_weights)
-            found[name] = replace(found[name], log_z_error=integral.error, n_calls=calls)
+    found = run.compare(models).results
     return {f.text: _over_prior(found[f.text], found.get(_prior_name(f.text))) for f in formulas}
 
 

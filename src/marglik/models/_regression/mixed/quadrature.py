@@ -1,18 +1,18 @@
 """Integrate each group's effects out by adaptive Gauss-Hermite quadrature (Liu & Pierce 1994)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
 import numpy as np
 from scipy import special
 
-from marglik.arrays import Floats, Ints, Values
+from marglik.arrays import Floats, Values
 from marglik.models._regression.glm import Setup
 from marglik.models._regression.links import Link
 from marglik.models._regression.mixed.batches import chunks, inverse_root, normals_for, solved
 from marglik.models._regression.mixed.spreads import Spread
+from marglik.models._regression.mixed.sums import Bucket, sums_for
 from marglik.models._regression.rows import BLOCK_CELLS
 from marglik.numerics.weights import log_sum
 
@@ -23,20 +23,7 @@ MOST_NEWTON_STEPS = 20
 NEAR_ENOUGH = 0.1
 # A Newton step moves the linear predictor by at most this many times the link's scale.
 LONGEST_STEP = 1.0
-METROPOLIS_STEPS, PROPOSAL_WIDTH = 5, 1.25
-
-
-@dataclass
-class _Bucket:
-    """Groups of about one size. The last two axes of each array are (row in group, group)."""
-
-    groups: Ints
-    columns: Floats  # (k, rows * groups): what each parameter adds to the linear predictor
-    offset: Floats
-    y: Floats
-    weights: Floats
-    effects: Floats  # (q, rows, groups)
-    start: Floats  # (q, groups): where the search for each mode begins
+METROPOLIS_STEPS, PROPOSAL_WIDTH = 4, 1.25
 
 
 class Quadrature:
@@ -80,8 +67,8 @@ class Quadrature:
                     effects[:, points][..., bucket.groups] = peaks.draw(own)
         return effects.transpose(1, 2, 0)
 
-    def _peaks(self, bucket: _Bucket, values: Values) -> Iterator["_Peaks"]:
-        for chunk in chunks(values, BLOCK_CELLS // bucket.y.size):
+    def _peaks(self, bucket: Bucket, values: Values) -> Iterator["_Peaks"]:
+        for chunk in chunks(values, 4 * BLOCK_CELLS // bucket.y.size):
             eta = (self.coefficients.stacked(chunk) @ bucket.columns).reshape(-1, *bucket.y.shape)
             yield _Peaks(
                 bucket, self.link.at(chunk), eta + bucket.offset, self.spread.precision(chunk)
@@ -94,23 +81,21 @@ class _Peaks:
     Effects are (q, batch, groups), and linear predictors (batch, row in group, group).
     """
 
-    def __init__(self, bucket: _Bucket, link: Link, eta: Floats, precision: Floats) -> None:
-        self.bucket, self.link, self.eta = bucket, link, eta
+    def __init__(self, bucket: Bucket, link: Link, eta: Floats, precision: Floats) -> None:
+        self.sums = sums_for(bucket, link, eta)
         self.precision = precision.transpose(1, 2, 0)[..., None]
         self.modes = np.repeat(bucket.start[:, None], len(eta), axis=1)
-        weighted = bucket.effects * bucket.weights
-        pairs, reach = weighted[:, None] * bucket.effects, np.abs(bucket.effects).max(axis=1)
         moving, curvature = np.ones(self.modes.shape[1:], dtype=bool), np.zeros(())
         for _ in range(MOST_NEWTON_STEPS):
-            slope, weight = link.slope_and_weight(self._predictor(self.modes), bucket.y)
-            pull = np.einsum("prg,arg->apg", slope, weighted)
+            pull, here = self.sums.slope_and_curvature(self.modes)
             pull -= (self.precision * self.modes).sum(axis=1)
             # A group that has arrived stays as it is, so no point depends on the rest of its batch.
-            here = np.einsum("prg,abrg->abpg", weight, pairs) + self.precision
-            curvature = np.where(moving, here, curvature)
+            curvature = np.where(moving, here + self.precision, curvature)
             self.root, self.log_det = inverse_root(curvature)
             step = solved(self.root, pull) * moving
-            length = (np.abs(step) * reach[:, None]).sum(axis=0) / (LONGEST_STEP * link.scale)
+            length = (np.abs(step) * bucket.reach[:, None]).sum(axis=0) / (
+                LONGEST_STEP * link.scale
+            )
             self.modes += step / np.maximum(length, 1)
             moving &= (step * pull).sum(axis=0) > NEAR_ENOUGH**2
             if not moving.any():
@@ -137,15 +122,8 @@ class _Peaks:
         return self.modes + (self.root * node).sum(axis=1)
 
     def _height(self, effects: Floats) -> Floats:
-        terms = self.link.log_terms(self._predictor(effects), self.bucket.y)
         penalty = ((self.precision * effects).sum(axis=1) * effects).sum(axis=0)
-        return np.einsum("prg,rg->pg", terms, self.bucket.weights) - penalty / 2
-
-    def _predictor(self, effects: Floats) -> Floats:
-        eta = self.eta
-        for effect, column in zip(effects, self.bucket.effects, strict=True):
-            eta = eta + effect[:, None] * column
-        return eta
+        return self.sums.log_likelihoods(effects) - penalty / 2
 
 
 @cache
@@ -159,7 +137,7 @@ def _rule(order: int, q: int) -> tuple[Floats, Floats]:
     return points[grid][kept], log_weights[kept]
 
 
-def _buckets(setup: Setup, spread: Spread) -> Iterator[_Bucket]:
+def _buckets(setup: Setup, spread: Spread) -> Iterator[Bucket]:
     rows, codes = setup.rows, spread.grouping.codes[setup.source]
     sizes = np.bincount(codes, minlength=len(spread.grouping.labels))
     order, starts = np.argsort(codes, kind="stable"), np.cumsum(sizes) - sizes
@@ -175,4 +153,4 @@ def _buckets(setup: Setup, spread: Spread) -> Iterator[_Bucket]:
             effects = np.ascontiguousarray(np.moveaxis(spread.matrix[setup.source[at]], 2, 0))
             weights = rows.weights[at] * (depth < sizes[groups])
             start = np.zeros((len(effects), len(groups)))
-            yield _Bucket(groups, columns, rows.offset[at], rows.y[at], weights, effects, start)
+            yield Bucket(groups, columns, rows.offset[at], rows.y[at], weights, effects, start)
