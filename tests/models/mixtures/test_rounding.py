@@ -45,7 +45,7 @@ def test_ratings_have_the_evidence_of_their_cells(unit):
     low[0], high[-1] = 0, 1
     joint = np.tensordot(counts, np.log((high - low) / unit), 1)
     joint += stats.norm.logpdf(means, y.mean(), 2 * y.std(ddof=1))
-    joint += stats.invgamma.logpdf(variances, 1, scale=0.02 * y.var(ddof=1))
+    joint += stats.invgamma.logpdf(variances, 1, scale=min(unit**3 / y.std(ddof=1), y.var(ddof=1)))
     exact = special.logsumexp(joint) + np.log(unit**3 * 1.3 / 199**2)
     result = ml.evidence(mixture(y, 1), rng=0)
     assert result.log_z == pytest.approx(exact, abs=4 * result.log_z_error)
@@ -172,8 +172,8 @@ def test_an_outlier_leaves_the_variance_prior_on_the_scale_of_the_rest():
 
 def test_the_command_finds_one_component_in_ratings(tmp_path):
     np.savetxt(tmp_path / "ratings.csv", RATINGS, "%d", header="rating", comments="")
-    flags = ["mixture", str(tmp_path / "ratings.csv"), "--tol", "0.1", "--seed", "0", "--json"]
-    done = CliRunner().invoke(app, flags)
+    flags = ["mixture", str(tmp_path / "ratings.csv"), "--max", "3", "--tol", "0.05", "--json"]
+    done = CliRunner().invoke(app, [*flags, "--seed", "0"])
     assert done.exit_code == 0
     rows = json.loads(done.stdout)["models"]
     assert max(rows, key=lambda row: row["log_z"])["components"] == 1

@@ -15,12 +15,9 @@ USUAL_MOST = 4
 
 
 def counts_to_try(values: Floats) -> tuple[int, int]:
-    """How far to count at first, and how far the rows allow.
-
-    Ratings on a short scale cannot pin down more parameters than they have different values.
-    """
+    """How far to count at first, and how far the rows allow."""
     distinct = len(np.unique(values, axis=0))
-    return min(USUAL_MOST, max(2, (distinct + 1) // 3)), distinct
+    return min(USUAL_MOST, distinct), distinct
 
 
 def limit_caveats(values: Floats, k: int, rounding: Any) -> list[Caveat]:

@@ -58,7 +58,7 @@ def mixture(
         mean: the prior of each mean; a Normal if there are several columns. By default it is
             centred on the column's mean, with twice the column's sd.
         variance: the prior of each variance. By default InverseGamma(1), with a scale of 0.02 of
-            the column's variance, or less if the column holds a much tighter group of values.
+            the column's variance, less if it holds a much tighter group, more if coarsely rounded.
         concentration: the weights' prior is Dirichlet with this in every place. At 1, a spare,
             nearly empty component costs almost no evidence.
         rounding: the step to which values were rounded, or one for each column; 0 if they are

@@ -37,9 +37,13 @@ def steps_and_scales(values: Floats, rounding: Any) -> tuple[Floats, Floats]:
 
 def _variance_scales(values: Floats, steps: Floats) -> Floats:
     """Far clusters and outliers inflate a column's variance, but not a group's width."""
-    usual = VARIANCE_SHARE * values.var(axis=0, ddof=1)
+    variances = values.var(axis=0, ddof=1)
+    usual = VARIANCE_SHARE * variances
     tight = np.square([_tightest_width(*each) for each in zip(values.T, steps, strict=True)])
-    return np.where(usual > TOO_WIDE * tight, tight, usual)
+    # On a scale of few cells, components narrower than a cell would copy any histogram cheaply. So
+    # the floor is a squared step where that is as large as the variance, and fades on finer grids.
+    floor = np.minimum(steps**3 / np.sqrt(variances), variances)
+    return np.maximum(np.where(usual > TOO_WIDE * tight, tight, usual), floor)
 
 
 def _tightest_width(column: Floats, step: float) -> float:
