@@ -116,6 +116,11 @@ def test_a_spike_of_any_size_changes_neither_the_count_nor_the_means(spike, rng)
     assert summary.segments[0].level == pytest.approx(0, abs=0.3)
 
 
+def test_spikes_that_all_point_up_are_not_skewed_noise(rng):
+    values = rng.normal(size=1000) + (rng.random(1000) < 0.1) * rng.uniform(6, 40, 1000)
+    assert "skewed" not in ml.models.changepoints(values=values, max_count=5).notes[0]
+
+
 def test_without_outliers_a_spike_is_two_changes(rng):
     values = rng.normal(size=200)
     values[40] = 30

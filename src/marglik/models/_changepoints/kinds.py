@@ -13,7 +13,7 @@ from marglik.errors import InputError, PriorError
 from marglik.models import series
 from marglik.models._changepoints import evidence, noise, skew
 from marglik.models._changepoints.evidence import Family
-from marglik.models._changepoints.outliers import Suspects, find_suspects
+from marglik.models._changepoints.outliers import Suspects, find_suspects, without_spikes
 from marglik.models._changepoints.segments import Segments
 from marglik.priors import Exponential, Gamma, Normal
 
@@ -87,7 +87,7 @@ def fit_series(
     free = sd is None and prior is None
     if kind == "categories" or (free and noise.is_coarse(values)):
         return _categories(values, bounds)
-    if not (free and skew.is_skewed(values)):
+    if not (free and skew.is_skewed(without_spikes(values, noise.local_noise(values)))):
         return _levels(values, bounds, sd, prior, outliers)
     tied = np.mean(values[1:] == values[:-1]) > SKEWED_TIES
     if tied and noise.categories(values).max() < noise.MOST_CATEGORIES:

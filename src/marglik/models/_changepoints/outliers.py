@@ -21,6 +21,9 @@ TAIL_WIDTH = 2.0
 # The chance that an outlier is followed by another, since a glitch can last.
 PERSISTENCE = 0.3
 FIRST_SHARE, LARGEST_SHARE, LEAST_NARROWING, ROUNDS = 0.01, 0.35, 0.4, 20
+FEWEST_TO_NARROW = 40
+# Values this many sds out are spikes, unless there are more of them than this share.
+SPIKE, MOST_SPIKES = 4.0, 0.2
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,20 @@ class Suspects:
         return cls(np.zeros(size, dtype=bool), np.empty(0))
 
 
+def without_spikes(values: Floats, noise: Floats) -> Floats:
+    """The bulk of the values, whose shape is that of the noise even if all spikes point one way."""
+    if len(values) <= MEDIAN_WINDOW:
+        return values
+    spikes = np.abs(_residuals(values, noise)) > SPIKE
+    return values if spikes.mean() > MOST_SPIKES else values[~spikes]
+
+
+def _residuals(values: Floats, noise: Floats) -> Floats:
+    half = MEDIAN_WINDOW // 2
+    level = np.pad(ndimage.median_filter(values, MEDIAN_WINDOW)[half:-half], half, mode="edge")
+    return (values - level) / (MEDIAN_INFLATION * noise)
+
+
 def find_suspects(values: Floats, noise: Floats, known: bool) -> Suspects:
     """Values that are more likely outliers than not.
 
@@ -43,9 +60,7 @@ def find_suspects(values: Floats, noise: Floats, known: bool) -> Suspects:
     """
     if len(values) <= MEDIAN_WINDOW:
         return Suspects.none(len(values))
-    half = MEDIAN_WINDOW // 2
-    level = np.pad(ndimage.median_filter(values, MEDIAN_WINDOW)[half:-half], half, mode="edge")
-    residuals = (values - level) / (MEDIAN_INFLATION * noise)
+    residuals = _residuals(values, noise)
     anywhere = MEDIAN_INFLATION * noise / np.ptp(values)
     share, width = FIRST_SHARE, 1.0
     for _ in range(ROUNDS):
@@ -56,7 +71,7 @@ def find_suspects(values: Floats, noise: Floats, known: bool) -> Suspects:
         chances = share * stray / (share * stray + (1 - share) * ordinary)
         share = min(chances.mean(), LARGEST_SHARE)
         weights = (1 - chances) * (residuals != 0)  # A value that is its own median says nothing.
-        if not known and weights.any():
+        if not known and len(values) >= FEWEST_TO_NARROW and weights.any():
             fitted = width * np.sqrt(np.average(squares, weights=weights))
             width = np.clip(fitted, LEAST_NARROWING, 1)
     mask = chances > 0.5
