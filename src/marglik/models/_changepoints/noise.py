@@ -71,7 +71,7 @@ def is_coarse(values: Floats) -> bool:
     firsts = np.flatnonzero(np.diff(values, prepend=np.inf))
     runs, lengths = values[firsts], np.diff(firsts, append=len(values))
     flickers = np.count_nonzero((runs[2:] == runs[:-2]) & (lengths[1:-1] <= LONGEST_FLICKER))
-    return (
+    return bool(
         (len(runs) < (1 - TIED_SHARE) * len(values) or len(np.unique(runs)) == 2)
         and flickers > FLICKERING_SHARE * len(runs)
         and categories(values).max() < MOST_CATEGORIES

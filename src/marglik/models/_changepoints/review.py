@@ -217,7 +217,7 @@ def _drift_fits_better(steps: Staircase) -> bool:
     variances = np.where(own, variances, squares.mean())
     errors = variances / sizes
     jumps = np.diff(steps.means(steps.values)) ** 2 / (errors[1:] + errors[:-1])
-    n, count = len(squares), np.count_nonzero(jumps > LEAST_STEP)
+    n, count = len(squares), int(np.count_nonzero(jumps > LEAST_STEP))
     roots = steps.by_row(variances**-0.5)
     y = steps.values - np.median(steps.values)
     x = np.interp(steps.times, steps.times[[0, -1]], [-1, 1])
@@ -233,7 +233,7 @@ def _drift_fits_better(steps: Staircase) -> bool:
     seasonal = score(_strongest_wave(y)) + PLACE_PENALTY
     seasonal += (1 + max(count - FREE_LEVELS, 0)) * np.log(n)
     best = min(seasonal, *map(score, rivals))
-    return count > 0 and best < min(to_beat, score([])) - RIVAL_ADVANTAGE
+    return bool(count > 0 and best < min(to_beat, score([])) - RIVAL_ADVANTAGE)
 
 
 def _strongest_wave(values: Floats) -> list[Floats]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marglik.arrays import Floats
+from marglik.arrays import Floats, Ints
 from marglik.models._changepoints.evidence import Family, log_evidences
 
 NUMBERS_PER_CHUNK = 1_000_000
@@ -32,7 +32,7 @@ class Segments:
         """How many rows of sums to hold at once."""
         return NUMBERS_PER_CHUNK // self.family.width
 
-    def sums(self, starts: Floats, stops: Floats) -> Floats:
+    def sums(self, starts: Floats | Ints, stops: Floats | Ints) -> Floats:
         return self.totals(stops) - self.totals(starts)
 
     def log_weights(self, starts: Floats, stops: Floats) -> Floats:
