@@ -1,7 +1,8 @@
 """CPU time and memory of reading tables and comparing regressions.
 
-python -m benchmarks.regression [subsets] [rows] [mixed] [crossed] [groups] [race] [--rows N]
+python -m benchmarks.regression [PART ...] [--rows N] [--sets N]
 
+The parts are subsets, mixed, race, crossed, groups, rows and calibration.
 The race needs R with the BayesFactor package, which Debian has as r-cran-bayesfactor.
 """
 
@@ -119,7 +120,7 @@ def crossed() -> None:
 
 def many_groups() -> None:
     rng = np.random.default_rng(0)
-    for size in (10, 30):
+    for size in (10, 20):
         group, x = np.repeat(np.arange(1000), size), rng.normal(size=1000 * size)
         hit = rng.binomial(1, special.expit(x / 2 + rng.normal(size=1000)[group]))
         table, label = {"hit": hit, "x": x, "g": group}, f"logistic, 1,000 groups of {size}"
@@ -143,10 +144,44 @@ def race() -> None:
         print(f"{f'BayesFactor, {n:,.0f} iterations':<44}{seconds:7.2f} s   error {error:.5f}")
 
 
+def calibration(n_sets: int) -> None:
+    """Whether intervals cover new rows, and how often the check of fit fires, rightly or not."""
+    rng, group = np.random.default_rng(0), np.resize(np.arange(10), 300)
+    responses: dict[str, Callable[[Any], Any]] = {
+        "gaussian": rng.normal,
+        "gaussian, with groups": lambda eta: rng.normal(eta + rng.normal(size=10)[group]),
+        "student-t": lambda eta: eta + rng.standard_t(3, 300),
+        "logistic": lambda eta: rng.binomial(1, special.expit(eta)),
+        "poisson": lambda eta: rng.poisson(np.exp(eta + 2)),
+        "negative-binomial": lambda eta: rng.negative_binomial(3, 3 / (3 + np.exp(eta + 2))),
+        "ordinal": lambda eta: np.digitize(eta + rng.logistic(size=300), [-1, 0, 1]),
+    }
+    print(f"{'':<24}in 68%  in 95%  alarms: true model  curve left out")
+    for label, respond in responses.items():
+        family, terms = label.partition(",")[0], "y ~ x" + " + (1 | g)" * ("," in label)
+        covered, alarms = [], np.zeros(2)
+        for _ in range(n_sets):
+            x = rng.uniform(-2, 2, 300)
+            for is_wrong in (0, 1):
+                y = respond(x / 2 + is_wrong * (1 - 0.75 * x**2))
+                table = pd.DataFrame({"x": x, "g": group, "y": y})
+                model = regression(table[:150], terms, family=family)
+                # Poisson counts about a wrong curve are already untrusted, as overdispersed.
+                result = ml.compare({"": model}, tol=0.1, rng=rng)[""]
+                alarms[is_wrong] += result.fit is None or result.fit.is_poor
+                if not is_wrong:
+                    new = result.predict(table[150:], observations=True)
+                    ends = np.array([new.interval(0.68), new.interval(0.95)])
+                    covered.append(((ends[:, 0] <= y[150:]) & (y[150:] <= ends[:, 1])).mean(axis=1))
+        narrow, wide = np.mean(covered, axis=0)
+        print(f"{label:<24}{narrow:6.1%}{wide:8.1%}{alarms[0]:14.0f} of {n_sets}{alarms[1]:10.0f}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="all of them by default")
     parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--sets", type=int, default=50)
     given = parser.parse_args()
     parts = {
         "subsets": us_crime,
@@ -155,6 +190,7 @@ if __name__ == "__main__":
         "crossed": crossed,
         "groups": many_groups,
         "rows": lambda: many_rows(given.rows),
+        "calibration": lambda: calibration(given.sets),
     }
     for part in given.parts or parts:
         parts[part]()

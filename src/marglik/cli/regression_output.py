@@ -79,7 +79,7 @@ def show_ranking(
         run.show({}, "\n\n".join(texts), on_rows)
     if len(ranking.results) < len(ranking) and (run.out or run.report):
         say(f"Only the best {len(ranking.results)} subsets are saved or reported.", err=True)
-    averaged = ranking.averaged if run.predict else None
+    averaged = ranking.averaged if run.predict or run.figure else None
     if kept := Comparison(ranking.results, ranking.prior_weights) if ranking.results else averaged:
         run.write(kept, averaged if len(ranking) > 1 else None)
 
