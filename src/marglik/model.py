@@ -209,6 +209,31 @@ class Model:
             return parts[0]
         return {name: np.concatenate([part[name] for part in parts])[:n] for name in values}
 
+    def stated_with_gradient(
+        self, values: Values, wanted: str | None, batch_size: int | None = None
+    ) -> tuple[Floats, Values]:
+        """As `Target.gradients`, along the values. Neither function sees a point that breaks the
+        constraint, and the gradient there is NaN."""
+        n = count_rows(values)
+        rows = np.arange(n) if self.constraint is None else np.flatnonzero(self._allowed(values, n))
+        if len(rows) == n:
+            return self._with_gradient(values, wanted, batch_size)
+        stated = np.full(n, -np.inf)
+        slopes = {name: np.full(value.shape, np.nan) for name, value in values.items()}
+        if len(rows):
+            stated[rows], found = self._with_gradient(take_rows(values, rows), wanted, batch_size)
+            for name, slope in found.items():
+                slopes[name][rows] = slope
+        return stated, slopes
+
+    def _with_gradient(
+        self, values: Values, wanted: str | None, batch_size: int | None
+    ) -> tuple[Floats, Values]:
+        stated = np.zeros(count_rows(values))
+        if wanted is not None:
+            stated = self._log_likelihoods(values, len(stated), batch_size, wanted == "lenient")
+        return stated, self.gradient_of(values, batch_size=batch_size)
+
     def allows(self, points: Floats) -> Bools:
         """Whether each of an engine's points meets the constraint."""
         if self.constraint is None:
@@ -281,7 +306,9 @@ class Model:
             caller.fail(f"returned {answers[row]} instead of True or False", values, row)
         return answers.astype(bool)
 
-    def _log_likelihoods(self, values: Values, n: int, batch_size: int | None) -> Floats:
+    def _log_likelihoods(
+        self, values: Values, n: int, batch_size: int | None, lenient: bool = False
+    ) -> Floats:
         if n == 0:
             return np.zeros(0)
         caller = self._caller("log_likelihood")
@@ -293,6 +320,8 @@ class Model:
         )[:n]
         if log_l.dtype == bool:
             caller.fail("returned True or False instead of a number", values, 0)
+        if lenient:
+            log_l = np.where(log_l < np.inf, log_l, -np.inf)
         if not self.has_separate_prior:
             # The stand-in prior reaches points at which the density was never meant to work.
             log_l = np.where(log_l > FORBIDDEN_BELOW, log_l, -np.inf)

@@ -28,6 +28,11 @@ def modes_unsettled(count: int) -> Caveat:
     return Caveat("modes_unsettled", cause, SIMPLIFY)
 
 
+def chains_disagree(name: str) -> Caveat:
+    cause = f"The chains disagree about {name!r}: they do not move between its values."
+    return Caveat("chains_disagree", cause, SIMPLIFY)
+
+
 def few_draws(effective: float) -> Caveat:
     cause = (
         f"The estimate rests on about {effective:.0f} effective draws, too few to know its error."
@@ -45,6 +50,14 @@ def heavy_tail(k: float) -> Caveat:
 def unreached(share: float) -> Caveat:
     cause = f"{share:.0%} of the test chains lie where the draws did not reach."
     return Caveat("posterior_not_covered", cause, SIMPLIFY)
+
+
+def funnel_not_followed() -> Caveat:
+    return Caveat(
+        "posterior_not_covered",
+        "The posterior has a tail, such as the neck of a funnel, that the draws could not follow.",
+        "Write effects with a weakly known scale as that scale times standard normal variables.",
+    )
 
 
 def wraps_around() -> Caveat:

@@ -8,6 +8,10 @@ from marglik.errors import InputError
 from marglik.model import Model
 from marglik.priors.spaces.space import LatentSpace
 
+# Up to here the importance engine can fit curved posteriors, and its search for modes is stronger.
+MOST_FOR_THE_WIDER_SEARCH = 64
+# A run of this size needs about a gigabyte.
+MOST_WITH_GRADIENT = 10_000
 # Past this, a run without a gradient succeeds only if the posterior is close to normal.
 HARD_WITHOUT_GRADIENT = 100
 # Its proposals hold dense matrices, which past this take gigabytes and hours.
@@ -33,6 +37,16 @@ def choose_engine(model: Model, tol: float, effort: Effort) -> Engine[Any]:
         from marglik.engines.atoms.factory import engine_for
 
         return engine_for(model, tol, effort)
+    has_gradient = model.gradient is not None and not model.space.is_discrete.any()
+    if has_gradient and model.space.ndim > MOST_FOR_THE_WIDER_SEARCH:
+        if model.space.ndim > MOST_WITH_GRADIENT:
+            raise InputError(
+                f"This model has {model.space.ndim:,} parameters; the limit is "
+                f"{MOST_WITH_GRADIENT:,}. Sum some of them out of the likelihood."
+            )
+        from marglik.engines.gradient.engine import GradientEngine
+
+        return GradientEngine(model.space, tol, effort)
     _check_size(model.space.ndim)
     from marglik.engines.importance.engine import ImportanceEngine
 

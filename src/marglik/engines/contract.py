@@ -10,6 +10,8 @@ from marglik.arrays import Floats
 from marglik.verdict import Caveat
 
 Effort = Literal["quick", "normal", "thorough"]
+# What to do where a value is NaN: raise an error, or take the point as forbidden.
+WithValues = Literal["strict", "lenient"] | None
 State = TypeVar("State")
 
 
@@ -29,6 +31,13 @@ class Target(Protocol):
 
     def __call__(self, points: Floats) -> Floats:
         """log L for each row, -inf where forbidden. May raise BudgetSpent."""
+
+    def gradients(self, positions: Floats, values: WithValues = None) -> tuple[Floats, Floats]:
+        """The model's stated function and its gradient, as one call a row. May raise BudgetSpent.
+
+        Positions are latents, or the vectors that a log density takes. The function is left at zero
+        unless `values` asks for it. A gradient may be NaN.
+        """
 
     def map(
         self, function: Callable[[Any, Any], tuple[Any, int]], tasks: Sequence[Any]

@@ -69,6 +69,7 @@ def _with_flat_likelihood(model: Model) -> Model:
     return Model(
         model.space if isinstance(model.space, UnitCube) else model.prior,
         flat,
+        gradient=None if model.gradient is None else lambda p: {},
         vectorized=model.vectorized,
         constraint=model.constraint,
         name=f"{model.name or 'model'} (its constraint)",

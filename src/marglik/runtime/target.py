@@ -7,7 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from marglik.arrays import Floats
+from marglik.arrays import Floats, Values
+from marglik.engines.contract import WithValues
+from marglik.priors.rows import take_rows
+from marglik.priors.spaces.joint import JointPrior
+from marglik.priors.spaces.unconstrained import Unconstrained
 from marglik.runtime.budget import Budget
 from marglik.runtime.checkpoints.trees import digest
 from marglik.runtime.parallel import batches
@@ -18,6 +22,8 @@ if TYPE_CHECKING:
     from marglik.model import Model
 
 RECENT_POINTS_KEPT = 16
+# Gradients are bulky. A stage that makes more than this repeats the rest when it is resumed.
+MOST_GRADIENT_FLOATS = 8_000_000
 
 
 class Journal:
@@ -29,7 +35,11 @@ class Journal:
 
     def __init__(self, entries: dict[str, Any]) -> None:
         self.entries = entries
-        self._requests = 0
+        self._requests = self._gradients = 0
+
+    def has_room_for(self, gradients: int) -> bool:
+        self._gradients += gradients
+        return self._gradients <= MOST_GRADIENT_FLOATS
 
     def entry(self, request: Any, blank: Any) -> Any:
         self._requests += 1
@@ -88,6 +98,39 @@ class ModelTarget:
         for row in {int(log_l.argmax()), n - 1}:
             self.recent.append((points[[row]], float(log_l[row])))
         return log_l.copy()
+
+    def gradients(self, positions: Floats, values: WithValues = None) -> tuple[Floats, Floats]:
+        n, space = len(positions), self._model.space
+        assert isinstance(space, JointPrior | Unconstrained)
+        self.budget.require(n)
+        done: dict[int, tuple[Floats, Values]] = {}  # by the first row of each task
+        if self.journal is not None and self.journal.has_room_for(positions.size):
+            done = self.journal.entry((positions, values), done)
+        waiting = np.ones(n, dtype=bool)
+        for start, (stated, _) in done.items():
+            waiting[start : start + len(stated)] = False
+        calls_when_done = self.n_calls + n
+        self.budget.spend(n - int(waiting.sum()), replayed=True)
+        named, pull_back = space.values_and_pull_back(positions)
+        named = batches.in_c_order(named)
+        chunk = batches.chunk_size(n, self._model.vectorized, self._batch_size)
+        pending = np.flatnonzero(waiting)
+        spans = (
+            slice(int(rows[0]), int(rows[-1]) + 1)
+            for run in np.split(pending, np.flatnonzero(np.diff(pending) > 1) + 1)
+            for rows in self._cutter.cut(run, chunk, self._pool.size)
+        )
+        tasks = ((at, (take_rows(named, at), chunk, self._batch_size, values)) for at in spans)
+
+        def record(rows: slice, outcome: tuple[tuple[Floats, Values], float]) -> bool:
+            done[rows.start] = outcome[0]
+            self._cutter.observe(rows.stop - rows.start, outcome[1])
+            self.budget.spend(rows.stop - rows.start)
+            return self.n_calls == calls_when_done
+
+        self._run(batches.gradient_task, tasks, record)
+        stated, slopes = batches.joined([done[start] for start in sorted(done)])
+        return stated.copy(), pull_back(slopes)
 
     def map(
         self, function: Callable[[Any, Any], tuple[Any, int]], tasks: Sequence[Any]

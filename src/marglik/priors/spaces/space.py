@@ -64,5 +64,9 @@ class LatentSpace(Space):
         """(n, ndim): where floats have run out, so that the value no longer follows its latent."""
 
     @abstractmethod
+    def label(self, coordinate: int) -> str:
+        """The parameter that a latent belongs to."""
+
+    @abstractmethod
     def describe_limit(self, coordinate: int) -> str:
         """Name the parameter and the limit that it met, as a clause for a warning."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats, Values
 from marglik.errors import InputError
+from marglik.priors.spaces.space import PullBack
 from marglik.priors.spaces.vector import VectorSpace
 from marglik.priors.special.tails import log_normal_density
 
@@ -29,6 +30,10 @@ class Unconstrained(VectorSpace):
 
     def values(self, latent: Floats) -> Values:
         return self.named(_vectors(latent))
+
+    def values_and_pull_back(self, vectors: Floats) -> tuple[Values, PullBack]:
+        """Gradients are taken along the vectors themselves, which the stand-in would bend."""
+        return self.named(vectors), self.vectors
 
     def to_latent(self, values: Values, rng: np.random.Generator | None = None) -> Floats:
         return np.arcsinh(self.vectors(values) / SCALE)

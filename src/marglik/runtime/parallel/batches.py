@@ -6,12 +6,13 @@ travel together as one *task*. For a scalar likelihood a chunk is one point.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from marglik.arrays import Floats, Ints, Values
+from marglik.engines.contract import WithValues
 from marglik.priors.rows import count_rows, take_rows
 from marglik.priors.spaces.unit_cube import UnitCube
 
@@ -73,6 +74,30 @@ def evaluate_task(model: "Model", task: tuple[Inputs, int, int | None]) -> tuple
         for start in range(0, n, step)
     ]
     return np.concatenate(parts), time.perf_counter() - started
+
+
+def gradient_task(
+    model: "Model", task: tuple[Values, int, int | None, WithValues]
+) -> tuple[tuple[Floats, Values], float]:
+    """The same with gradients."""
+    values, chunk, batch_size, wanted = task
+    started, n = time.perf_counter(), count_rows(values)
+    step = chunk if model.vectorized else n
+    parts = [
+        model.stated_with_gradient(
+            take_rows(values, slice(start, start + step)), wanted, batch_size
+        )
+        for start in range(0, n, step)
+    ]
+    return joined(parts), time.perf_counter() - started
+
+
+def joined(parts: Sequence[tuple[Floats, Values]]) -> tuple[Floats, Values]:
+    if len(parts) == 1:
+        return parts[0][0], in_c_order(parts[0][1])
+    stated, slopes = zip(*parts, strict=True)
+    named = {name: np.concatenate([part[name] for part in slopes]) for name in slopes[0]}
+    return np.concatenate(stated), in_c_order(named)
 
 
 class TaskCutter:

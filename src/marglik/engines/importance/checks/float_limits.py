@@ -4,16 +4,23 @@ import numpy as np
 
 from marglik.engines import caveats
 from marglik.engines.caveats import LIMIT_MARGIN
+from marglik.engines.contract import Target
 from marglik.engines.importance.checks.check import Finding, Trial
+from marglik.engines.importance.cloud import Cloud
 from marglik.numerics.weights import normalised
+from marglik.priors.spaces.space import LatentSpace
+from marglik.verdict import Caveat
 
 LIMIT_SHARE = 1e-3
 LIMIT_PROBES = 30
 
 
 def check_limits(trial: Trial) -> Finding:
+    return Finding(caveat=limit_met(trial.space, trial.target, trial.pilot.kept))
+
+
+def limit_met(space: LatentSpace, target: Target, posterior: Cloud) -> Caveat | None:
     """Mass near the end of the floats is harmless only if the likelihood is flat there."""
-    space, target, posterior = trial.space, trial.target, trial.pilot.kept
     outward = LIMIT_MARGIN * np.sign(posterior.z)
     pressing = space.beyond_limit(posterior.z + outward)
     shares = normalised(posterior.log_w) @ pressing
@@ -34,5 +41,5 @@ def check_limits(trial: Trial) -> Finding:
             inner[stuck] -= shift[stuck]
         change = np.abs(target(posterior.z[rows] + shift) - target(inner))
         if np.mean(change > 0.05) > 0.25:
-            return Finding(caveat=caveats.float_limit(space.describe_limit(int(coordinate))))
-    return Finding()
+            return caveats.float_limit(space.describe_limit(int(coordinate)))
+    return None

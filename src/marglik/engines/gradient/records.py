@@ -1,0 +1,39 @@
+"""The lasting name of each class that a checkpoint of this engine may hold."""
+
+from marglik.engines.contract import Leads
+from marglik.engines.gradient.annealing import Annealer
+from marglik.engines.gradient.hamiltonian import Kernel
+from marglik.engines.gradient.maps.features import Features
+from marglik.engines.gradient.maps.roots import SparseRoot, SpectralRoot
+from marglik.engines.gradient.maps.transport import Hubs, Transport
+from marglik.engines.gradient.maps.warps import Margins, Skews
+from marglik.engines.gradient.state import Fit, Measurement, Mode, Search, State, Summary
+from marglik.engines.gradient.walkers import Walkers
+from marglik.engines.importance.checks.audit import Audit
+from marglik.engines.importance.cloud import Cloud
+from marglik.engines.importance.running_estimate import RunningEstimate
+from marglik.verdict import Caveat
+
+RECORDS: dict[str, type] = {
+    "caveat": Caveat,
+    "leads": Leads,
+    "gradient.annealer": Annealer,
+    "gradient.audit": Audit,
+    "gradient.cloud": Cloud,
+    "gradient.estimate": RunningEstimate,
+    "gradient.features": Features,
+    "gradient.fit": Fit,
+    "gradient.hubs": Hubs,
+    "gradient.kernel": Kernel,
+    "gradient.margins": Margins,
+    "gradient.measurement": Measurement,
+    "gradient.mode": Mode,
+    "gradient.run": State,
+    "gradient.search": Search,
+    "gradient.skews": Skews,
+    "gradient.sparse_root": SparseRoot,
+    "gradient.spectral_root": SpectralRoot,
+    "gradient.summary": Summary,
+    "gradient.transport": Transport,
+    "gradient.walkers": Walkers,
+}
