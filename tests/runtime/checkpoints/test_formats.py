@@ -70,7 +70,7 @@ def test_a_finished_run_goes_on_to_a_smaller_tol(tmp_path):
     ("sample", "calls_made", "stages_done"),
     [
         ("format_1/twins_tempering", 1700, set()),
-        ("format_1/twins_measuring", 4000, {"explore", "search"}),
+        ("format_1/twins_measuring", 4000, {"explore"}),
         ("format_1/atoms_pilot", 3800, set()),
         ("format_1/atoms_sampling", 50_000, {"pilot"}),
     ],
@@ -91,3 +91,10 @@ def test_a_state_that_this_engine_cannot_rebuild_is_carried_on_from_its_points(s
 def test_a_run_with_atoms_from_before_the_search_is_searched(tmp_path):
     result, _, _ = resume("format_1/atoms_sampling", tmp_path)
     assert result.diagnostics["smallest_basin"] < 0.01
+
+
+def test_a_state_is_rebuilt_whole_and_searched(tmp_path):
+    """Leads alone would not hold the annealing path."""
+    result, _, stages = resume("format_1/twins_measuring", tmp_path)
+    assert "search" in stages
+    assert result.diagnostics["path_beta"][-1] == 1

@@ -12,7 +12,7 @@ import numpy as np
 from marglik.runtime.checkpoints.trees import Arrays, flatten
 
 ENGINES = {"engine": "importance", "atoms": "atoms"}
-STAGES = {"scout": "search", "train": "fit"}
+RECORDS = {"importance.tally": "importance.estimate"}
 FIELDS = {
     "sightings": "typical",
     "scouting_rounds": "rounds",
@@ -51,7 +51,7 @@ def _renamed(node: Any) -> Any:
     name = re.sub("(?<!^)(?=[A-Z])", "_", name).lower()
     prefix = f"{ENGINES[package]}." if package in ENGINES else ""
     fields = {key.replace("flares", "scale_curves"): each for key, each in node["fields"].items()}
-    return {"record": prefix + name, "fields": _renamed(fields)}
+    return {"record": RECORDS.get(prefix + name, prefix + name), "fields": _renamed(fields)}
 
 
 def _in_three_records(state: dict[str, Any]) -> dict[str, Any]:
@@ -63,8 +63,12 @@ def _in_three_records(state: dict[str, Any]) -> dict[str, Any]:
     groups["search"] |= {flag: caveats.pop(code, None) is not None for code, flag in FLAGS.items()}
     grave = [each for each in caveats.values() if each["fields"]["blocks_trust"]]
     groups["measurement"]["caveats"] = {"tuple": grave}
+    if (stage := state["stage"]) not in ("survey", "climb", "temper", "done"):
+        # That release had no targeted searches, so they come before the fit goes on.
+        groups["search"]["settled"] = stage not in ("adopt", "scout")
+        groups["measurement"]["audit"] = None
+        stage = "search" if state["survey"]["fields"]["n"] else "survey"
     fields = {name: {"record": f"importance.{name}", "fields": groups[name]} for name in groups}
-    stage = STAGES.get(state["stage"], state["stage"])
     return {"record": "importance.run", "fields": {"stage": stage, **fields}}
 
 
