@@ -37,7 +37,7 @@ def _as_values(guess: Any, space: Space) -> Mapping[str, Any]:
             raise InputError(
                 f"The result in start has no draws of any of this model's parameters: {known}."
             )
-        best = take_rows(posterior.values, posterior.log_likelihoods.argmax(keepdims=True))
+        best = take_rows(posterior.values, np.array([posterior.log_likelihoods.argmax()]))
         return next(each_point({name: best[name] for name in shared}, 1))
     if not isinstance(guess, Mapping):
         raise InputError(

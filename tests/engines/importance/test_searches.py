@@ -5,13 +5,13 @@ import pytest
 from scipy import special
 
 import marglik as ml
-from benchmarks.searches import FAMILIES, atoms, planets
+from benchmarks.searches import FAMILIES, SETS, planets
 from benchmarks.suite import DataMissing
 from benchmarks.suite.case import log_centred_gaussian
 from tests.engines.importance.parts import array_model, assert_right, log_normal
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in atoms.FAMILIES])
+@pytest.mark.parametrize("family", SETS["signals"] | SETS["hidden_modes"])
 def test_an_instance_of_each_family(family):
     case = FAMILIES[family](0)
     assert_right(ml.evidence(case.model(), rng=0), case.exact(), case.reference_error)
@@ -28,6 +28,17 @@ def test_a_spike_on_the_shoulder_of_a_lone_peak(seed):
 
     result = ml.evidence(array_model(ml.Normal(0, 2, shape=8), mixture), rng=seed)
     assert_right(result, mixture(np.zeros(8), 2.0))
+
+
+@pytest.mark.parametrize("prior", [ml.Angle(shape=6), ml.Uniform(0, 2 * np.pi, shape=6)])
+def test_a_peak_across_the_ends_of_six_angles(prior):
+    """As stated, the posterior is in 64 pieces."""
+    centres = np.array([0.02, -0.05, 0.0, 0.08, -0.01, 0.03])
+    model = array_model(prior, lambda x: 100 * (np.cos(x - centres) - 1).sum(1))
+    result = ml.evidence(model, rng=0)
+    assert_right(result, 6 * np.log(special.i0e(100)))
+    directions = np.exp(1j * result.draws(4000, rng=0)["x"]).mean(axis=0)
+    np.testing.assert_allclose(np.angle(directions), centres, atol=0.01)
 
 
 def test_switches_whose_prior_has_a_parameter():

@@ -54,18 +54,21 @@ def answer_of(state: State) -> Answer:
 def leads_of(state: State) -> Leads:
     search, fit = state.search, state.fit
     sample = max(state.measurement.draws.kept, fit.pilot.kept, fit.pool, key=len)
+    sample, guesses = state.turn.back.cloud(sample), state.turn.back(search.peaks.z)[:, None]
     if not len(sample):
-        return replace(search.leads, guesses=(*search.leads.guesses, *search.peaks.z[:, None]))
+        return replace(search.leads, guesses=(*search.leads.guesses, *guesses))
     searched = state.stage not in SEARCH_STAGES and not (search.cut_short or search.unsettled)
-    return Leads(tuple(search.peaks.z[:, None]), sample.z, sample.log_w, searched)
+    return Leads(tuple(guesses), sample.z, sample.log_w, searched)
 
 
 @np.errstate(all="ignore")
 def estimate_of(space: LatentSpace, state: State) -> Estimate:
     answer, search, draws = answer_of(state), state.search, state.measurement.draws
-    posterior, doubts = _with_survey(space, state, answer.posterior), answer.doubts
+    back, doubts = state.turn.back, answer.doubts
+    posterior = back.cloud(_with_survey(space, state, answer.posterior))
     if search.leads.to_confirm and len(posterior):
-        alike = resembles(given_cloud(search.leads), posterior, search.peaks.main(answer.log_z))
+        modes = back.peaks(search.peaks.main(answer.log_z))
+        alike = resembles(given_cloud(search.leads), posterior, modes)
         doubts += () if alike else (caveats.draws_mismatch(),)
     diagnostics: dict[str, float | Floats] = {"n_peaks": len(search.peaks)}
     if search.scattered:

@@ -15,6 +15,7 @@ import numpy as np
 from marglik.engines.contract import Effort, Estimate, Leads, Status, Target
 from marglik.engines.importance.answer import answer_of, estimate_of, leads_of
 from marglik.engines.importance.checks.check import Finding
+from marglik.engines.importance.modes.angles import TurnedTarget
 from marglik.engines.importance.records import RECORDS
 from marglik.engines.importance.settings import DISCOVERY, MOST_RETRIES, SIZES
 from marglik.engines.importance.stages import (
@@ -84,6 +85,7 @@ def search(run: Context, state: State) -> State | None:
 
 
 def _begin_fitting(run: Context, state: State) -> State | None:
+    state = exploration.with_angles_turned(run, state)
     if len(state.fit.pool):
         return state.then("fit")
     if not len(state.search.peaks):
@@ -182,7 +184,7 @@ class ImportanceEngine:
         return state if leads.draws is not None else _after_leads(state, "guess")
 
     def step(self, state: State, target: Target, rng: np.random.Generator) -> State | None:
-        run = Context(self.space, target, rng, self.tol, self.sizes)
+        run = Context(self.space, TurnedTarget(target, state.turn), rng, self.tol, self.sizes)
         # Forbidden points are -inf throughout, and every step masks what follows from that.
         with np.errstate(all="ignore"):
             return STAGES[state.stage][0](run, state)

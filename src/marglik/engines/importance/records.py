@@ -3,6 +3,7 @@
 from marglik.engines.contract import Leads
 from marglik.engines.importance.checks.audit import Audit
 from marglik.engines.importance.cloud import Cloud
+from marglik.engines.importance.modes.angles import Turn
 from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.proposals.cells import Cells
 from marglik.engines.importance.proposals.conditionals import Curve, Terms
@@ -45,5 +46,6 @@ RECORDS: dict[str, type] = {
     "importance.estimate": RunningEstimate,
     "importance.tempering": Tempering,
     "importance.terms": Terms,
+    "importance.turn": Turn,
     "importance.triangular": Triangular,
 }

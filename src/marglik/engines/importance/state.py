@@ -9,6 +9,7 @@ from marglik.arrays import Ints
 from marglik.engines.contract import Leads, Target
 from marglik.engines.importance.checks.audit import Audit
 from marglik.engines.importance.cloud import Cloud
+from marglik.engines.importance.modes.angles import Turn
 from marglik.engines.importance.modes.funnel import Funnel
 from marglik.engines.importance.modes.peaks import CROWD, Peaks
 from marglik.engines.importance.moves.chains import Chains
@@ -72,8 +73,9 @@ class Search:
 
     @property
     def log_mass(self) -> float:
-        """Of what has been found, by Laplace's approximation."""
-        return max(self.peaks.log_z, -np.inf if self.cells is None else self.cells.log_z)
+        """Of the greatest peak, or of the cells, by Laplace's approximation."""
+        in_cells = -np.inf if self.cells is None else self.cells.log_z
+        return float(self.peaks.log_masses.max(initial=in_cells))
 
     @property
     def is_scanned(self) -> bool:
@@ -131,6 +133,7 @@ class State:
     search: Search
     fit: Fit
     measurement: Measurement
+    turn: Turn = field(default_factory=Turn.none)  # from the model's latents to those held here
 
     @classmethod
     def blank(cls, stage: Stage, ndim: int, leads: Leads) -> "State":

@@ -2,21 +2,24 @@
 
 import numpy as np
 
-from marglik.arrays import Floats, Ints
+from marglik.arrays import Bools, Floats, Ints
 from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.families.laplace import safety_net
 from marglik.engines.importance.families.pool import HEAVY_WEIGHT
+from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.moves.local import LocalStep
 from marglik.engines.importance.proposals.balancing import balanced
 from marglik.engines.importance.proposals.charts import bounded_chart, choose_chart, to_chart
 from marglik.engines.importance.proposals.descent import trained
+from marglik.engines.importance.proposals.fitting import fit_pieces
 from marglik.engines.importance.proposals.network import Network
 from marglik.engines.importance.proposals.network_piece import NetworkPiece, network_in
 from marglik.engines.importance.proposals.proposal import Part, Piece, Proposal, reach_of
 from marglik.engines.importance.proposals.warps import Affine
 from marglik.engines.importance.samplers.sampler import Sampler
+from marglik.engines.importance.settings import FINE_SCAN
 from marglik.engines.importance.state import Context, State
-from marglik.numerics.clustering import covariance_root, moments
+from marglik.numerics.clustering import MOST_COMPONENTS, covariance_root, moments
 from marglik.numerics.gaussians import Gaussians
 from marglik.numerics.weights import log_sum
 from marglik.priors.spaces.space import LatentSpace
@@ -36,6 +39,8 @@ LOOKS = 6  # at each chain
 LOOK_STEPS = (0.9, 0.4)
 LEANING = 1.3  # the chains' power; above one, they favour what the proposal neglects
 LARGEST_NEED = 6.0  # log weight
+NARROW_PEAK = 0.02  # of a prior's width
+HOME_WIDTHS = 12.0
 SLICES = np.array([0.2, 0.5, 0.8])
 
 
@@ -56,25 +61,49 @@ def fitted(run: Context, state: State) -> State:
     space, old = run.space, state.sampler.proposal
     state = _with_examples(run, state)
     pool, sample = state.fit.pool, state.fit.pool.thinned(SAMPLE_ROWS, run.rng)
+    home, elsewhere = _at_home(state, pool), _pieces_elsewhere(run, state, sample)
+    log_share, pool = log_sum(pool.log_w[home]) - log_sum(pool.log_w), pool[home]
     units, steps = 48 if space.ndim <= 16 else 64, STEPS + STEPS_PER_DIMENSION * space.ndim
     last = network_in(old) or NetworkPiece.of(
-        _frame(space, sample.counted()), Network.random(space.ndim, units, run.rng), rounds=0
+        _frame(space, sample[_at_home(state, sample)].counted()),
+        Network.random(space.ndim, units, run.rng),
+        rounds=0,
     )
     x, log_jacobian = last.frame.to_base(space, pool.z)
-    log_p = pool.log_p - log_jacobian - state.fit.pool_log_z
+    log_p = pool.log_p - log_jacobian - state.fit.pool_log_z - log_share
     network = trained(last.network, x, log_p, pool.log_w, steps, run.rng)
     plain = list(state.fit.seeds)
     parts: list[Part] = [
-        NetworkPiece.of(last.frame, network, last.rounds + 1),
+        NetworkPiece.of(last.frame, network, last.rounds + 1).scaled(log_share),
+        *(piece.scaled(np.log1p(-np.exp(log_share))) for piece in elsewhere),
         *(piece.scaled(np.log(PLAIN_SHARE)) for piece in plain),
         *safety_net(run, state, plain),
     ]
-    proposal = Proposal.of(parts, np.maximum(old.reach, reach_of(pool.z)))
+    proposal = Proposal.of(parts, np.maximum(old.reach, reach_of(state.fit.pool.z)))
     return state.with_fit(
         sampler=Sampler(balanced(space, proposal, old.mixtures, sample)),
         replaced=old,
         variances=state.fit.variances if last.rounds else (),
     )
+
+
+def _at_home(state: State, cloud: Cloud | Peaks) -> Bools:
+    """One network cannot resolve scanned peaks that lie far apart, so it takes the best alone."""
+    home, top = np.ones(len(cloud), bool), state.search.peaks[:1]
+    for axis in state.search.axes:
+        width = np.linalg.norm(top.roots[0, axis.column])
+        if axis.total > FINE_SCAN and width < NARROW_PEAK:
+            home &= np.abs(cloud.z[:, axis.column] - top.z[0, axis.column]) < HOME_WIDTHS * width
+    return home if home.any() else ~home
+
+
+def _pieces_elsewhere(run: Context, state: State, sample: Cloud) -> list[Piece]:
+    peaks, others = state.search.peaks, sample[~_at_home(state, sample)]
+    peaks = peaks[peaks.converged & ~_at_home(state, peaks)][:MOST_COMPONENTS]
+    if not len(peaks) or len(others) < 10 * run.space.ndim:
+        return []
+    seeds = [peaks.piece(run.space).normalised()]
+    return fit_pieces(run.space, others.distinct().counted(), seeds, True, False, run.rng)
 
 
 def _with_examples(run: Context, state: State) -> State:

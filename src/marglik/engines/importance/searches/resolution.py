@@ -166,4 +166,4 @@ def linked_axes(ground: Ground, axes: tuple[Axis, ...]) -> tuple[tuple[Axis, ...
             broader, elements = pair[basin.argmax()], 1 + 1 / basin.max() - 1 / BROAD_BASIN
             coarse[broader] = axes[broader].at_most(elements)
     sets = [rows for label in set(labels) if len(rows := np.flatnonzero(labels == label)) > 1]
-    return tuple(coarse), sets
+    return tuple(coarse), list(sets)

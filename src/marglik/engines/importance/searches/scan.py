@@ -21,6 +21,7 @@ from marglik.engines.importance.settings import FEWEST_TRIALS_PER_ELEMENT, TRIAL
 from marglik.numerics.sequences import kronecker
 
 MOST_JOINT_AXES = 3  # no grid in more can be afforded, so further ones are only sampled
+PEAK_SPAN = 2.2  # elements
 FEWEST_TRIALS = 1000
 GENERATION = (200, 4000)
 PARENT_SHARE = 0.05
@@ -34,7 +35,9 @@ FIRST_WIDTH = 0.05  # of a climber's basis, in prior standard deviations or reso
 
 
 def n_elements(axes: list[Axis]) -> float:
-    return prod(sorted(axis.total for axis in axes)[-MOST_JOINT_AXES:])
+    """A peak spans several elements along each further axis, so fewer of those need be tried."""
+    totals = sorted(axis.total for axis in axes)[::-1][:MOST_JOINT_AXES]
+    return prod(totals[:1]) * prod(max(total / PEAK_SPAN, 1.0) for total in totals[1:])
 
 
 def n_trials(ground: Ground, axes: list[Axis]) -> int:
@@ -51,7 +54,8 @@ def scan(ground: Ground, axes: list[Axis]) -> Peaks:
     breeder = _Breeder(ground, axes)
     size, shift = int(np.clip(trials / 30, *GENERATION)), ground.rng.random(len(axes))
     room = int(np.clip(trials / TRIALS_PER_CANDIDATE, *CANDIDATES))
-    points, scores = np.empty((0, ground.space.ndim)), np.empty(0)
+    points: Floats = np.empty((0, ground.space.ndim))
+    scores: Floats = np.empty(0)
     for first in range(0, trials, size):
         fresh, fresh_scores = breeder.generation(kronecker(first, size, shift))
         better = fresh_scores > (scores[-1] if len(scores) == room else -np.inf)

@@ -44,7 +44,8 @@ def likely_cells(ground: Ground, walkers: Cloud) -> Cells | None:
     seen = np.vstack([walkers.z[np.argsort(-walkers.log_l)], ground.peaks.z])
     due, settings = switches.read(seen)[0], np.empty((0, len(choices)))
     first = _new_rows(due, settings)[: min(PARENTS, room)]
-    due, starts, parts, opened = due[first], seen[first][:, ~space.is_discrete], [], []
+    due, starts, parts = due[first], seen[first][:, ~space.is_discrete], []
+    opened: list[int] = []
     while len(due) and ground.affords(len(due) * (1 + 12 * size + size**2)):
         parts.append(_laplace(ground, switches, due, starts))
         settings, fits = np.vstack([settings, due]), Gaussians.join(parts)

@@ -1,9 +1,12 @@
 """The stages that find the posterior: survey the prior or adopt draws, climb, and temper."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from marglik.engines.contract import Leads
 from marglik.engines.importance.cloud import Cloud
+from marglik.engines.importance.modes.angles import TurnedTarget, best_turn
 from marglik.engines.importance.modes.multistart import multistart, tops
 from marglik.engines.importance.modes.peaks import (
     FIRST_WIDTH,
@@ -14,7 +17,7 @@ from marglik.engines.importance.modes.peaks import (
     part_way_up,
 )
 from marglik.engines.importance.proposals.fitting import fit_plain
-from marglik.engines.importance.proposals.proposal import Proposal, reach_of
+from marglik.engines.importance.proposals.proposal import Piece, Proposal, reach_of
 from marglik.engines.importance.running_estimate import kept_size
 from marglik.engines.importance.samplers import tempering
 from marglik.engines.importance.samplers.sampler import Sampler
@@ -26,6 +29,7 @@ from marglik.engines.importance.settings import (
 )
 from marglik.engines.importance.state import Context, State
 from marglik.errors import NothingAllowedError
+from marglik.numerics.clustering import MOST_COMPONENTS
 from marglik.numerics.weights import effective_size
 
 SURVEY_FLOATS = 2_000_000
@@ -66,8 +70,7 @@ def adopt(run: Context, state: State) -> State:
         raise NothingAllowedError(
             "The likelihood is -inf at the draws, so they are not from this model."
         )
-    pool, seed = given.distinct().counted(0.5), tempering.prior_piece(run.space.ndim)
-    seed = fit_plain(run.space, pool.subset(LONGEST_TRAIL, run.rng), [seed], False)
+    seed = _first_fit(run, pool := given.distinct().counted(0.5))
     log_z = np.median(
         walkers.log_p - Proposal.of([seed], np.empty(0)).log_density(run.space, walkers.z)
     )
@@ -190,6 +193,37 @@ def last_climbs(run: Context, state: State) -> State:
         if allowance.ran_out or run.target.calls_left < for_measuring:
             break
     return state.with_search(peaks=peaks, cut_short=True)
+
+
+def with_angles_turned(run: Context, state: State) -> State:
+    """Move all that the search has found to latents in which no main peak is cut in two."""
+    search, fit = state.search, state.fit
+    modes = search.peaks.main(search.peaks.log_z)
+    if search.cells is not None or fit.sampler is not None:
+        return state  # These densities are tied to the latents as they are.
+    if not len((turn := best_turn(run.space, run.target, modes)).columns):
+        return state
+    # The ends of the prior had distorted these peaks, so they are climbed again.
+    target, peaks = TurnedTarget(run.target, turn), turn.peaks(search.peaks)
+    first, rest = peaks[:MOST_COMPONENTS], peaks[MOST_COMPONENTS:]
+    climbed = climb(run.space, target, first.z, rest[:0], Allowance(1 / 8), bases=first.roots)
+    state = replace(state, turn=turn).with_search(
+        peaks=rest + (climbed if climbed.log_z > first.log_z - 1 else first),
+        survey=replace(search.survey, kept=turn.cloud(search.survey.kept)),
+        typical=turn.cloud(search.typical),
+        tempering=search.tempering
+        and replace(search.tempering, particles=turn.cloud(search.tempering.particles)),
+    )
+    if not len(pool := turn.cloud(fit.pool)):
+        return state
+    return state.with_fit(
+        walkers=turn.cloud(fit.walkers), pool=pool, seeds=(_first_fit(run, pool),)
+    )
+
+
+def _first_fit(run: Context, pool: Cloud) -> Piece:
+    seed = tempering.prior_piece(run.space.ndim)
+    return fit_plain(run.space, pool.subset(LONGEST_TRAIL, run.rng), [seed], False)
 
 
 def with_laplace_proposal(run: Context, state: State) -> State:

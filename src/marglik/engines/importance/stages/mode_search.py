@@ -50,8 +50,9 @@ def search_round(run: Context, state: State) -> State:
     missed = found[far_off | found.converged & uncovered(space, found, seeds, fit.pool_log_z)]
     log_total = np.logaddexp(peaks.log_z, fit.pool_log_z)
     log_negligible = log_total + np.log(NEGLIGIBLE_MASS)
-    if search.is_scanned:  # The draws will sum the noise's countless small peaks.
-        missed = missed[missed.log_masses > log_total + np.log(NOISE_PEAK)]
+    if search.is_scanned:
+        # The draws will sum the noise's countless small peaks, and the steps that strand climbers.
+        missed = missed[missed.converged & (missed.log_masses > log_total + np.log(NOISE_PEAK))]
     if missed.log_z > log_negligible:
         missed = _off_known_hills(run, missed, peaks, log_negligible)
     dry = 0 if missed.log_z > log_negligible else search.dry_rounds + 1
@@ -73,7 +74,7 @@ def search_round(run: Context, state: State) -> State:
     lost = dry <= rounds and space.ndim > SWEPT_DIMENSIONS
     wanted = 1 if search.is_scanned else 1 + RUGGED_ROUNDS * (rugged or uneven or crowded) + lost
     # A scan's countless peaks of noise are left to the draws, but not modes that are all alike.
-    depth = 1 if search.is_scanned else 5
+    depth = 5 if not search.is_scanned else 1 if peaks.converged[-1:].all() else 0
     overflowed = peaks.is_full and peaks.log_masses[-1] > peaks.log_masses[0] - depth
     finding = _share_in_modes(missed, peaks, log_total) > max(run.tol, NEGLIGIBLE_MASS)
     settled = dry >= wanted or allowance.ran_out or rounds + 1 >= run.sizes.search_rounds
