@@ -1,13 +1,13 @@
-"""Is the error bar true? Run the suite over many seeds and compare with the exact answers.
+"""Is the error bar true? Run problems over many seeds and compare with the exact answers.
 
     python -m benchmarks.trust --seeds 20 --jobs 2 --out trust.jsonl
     python -m benchmarks.trust 'funnel*' eggbox --seeds 3
-    python -m benchmarks.trust random_layouts --seeds 50 --effort thorough
-    python -m benchmarks.trust --seeds 4 --max-calls 5000
+    python -m benchmarks.trust --set signals --first-seed 1000 --seeds 30
+    python -m benchmarks.trust --set suite --seeds 4 --max-calls 5000
     python -m benchmarks.trust --summarise trust.jsonl
 
-`random_layouts` is unequal_modes6 laid out afresh for each seed. Each run has a process of its
-own, so its peak memory is its own.
+In a generated set, each seed makes a new instance. Each run has a process of its own, so its peak
+memory is its own.
 """
 
 import argparse
@@ -25,24 +25,24 @@ import numpy as np
 
 import marglik as ml
 from benchmarks import records
-from benchmarks.records import errors_out, is_right
-from benchmarks.suite import CASES, Case, DataMissing, random_unequal_modes
+from benchmarks.records import errors_out
+from benchmarks.searches import SETS as GENERATED
+from benchmarks.searches import planets
+from benchmarks.suite import CASES, Case, DataMissing
+from benchmarks.suite.held_out import HELD_OUT
 
-LAYOUTS = "random_layouts"
-NEEDS_THOROUGH = ("unequal_modes6", LAYOUTS)
-PRELOAD = ["benchmarks.suite", "marglik.inference", "marglik.engines.importance.engine"]
-
-
-def catalogue(held_out: bool) -> dict[str, Case]:
-    if not held_out:
-        return CASES
-    from benchmarks.suite.held_out import HELD_OUT
-
-    return HELD_OUT
+SETS = {"suite": CASES, "held_out": HELD_OUT, "planets": planets.CASES} | GENERATED
+PROBLEMS = {name: problem for each in SETS.values() for name, problem in each.items()}
+PRELOAD = ["benchmarks.trust", "marglik.inference", "marglik.engines.importance.engine"]
 
 
-def run(name: str, seed: int, held_out: bool, settings: dict) -> dict:
-    case = random_unequal_modes(seed) if name == LAYOUTS else catalogue(held_out)[name]
+def case_of(name: str, seed: int) -> Case:
+    problem = PROBLEMS[name]
+    return problem if isinstance(problem, Case) else problem(seed)
+
+
+def run(name: str, seed: int, settings: dict) -> dict:
+    case = case_of(name, seed)
     model, record = case.model(), {"problem": name, "seed": seed} | settings
     warnings.simplefilter("ignore", ml.UntrustedResultWarning)
     start = time.process_time()
@@ -103,43 +103,39 @@ def summary(runs: list[dict]) -> str:
     header += ["calls", "CPU s", "MB", "warnings"]
     by_problem = records.grouped(runs, "problem")
     lines = [records.markdown(header, [table_row(*item) for item in by_problem.items()]), ""]
-    judged = [r for r in runs if r["problem"] not in NEEDS_THOROUGH]
-    trusted = [r for r in judged if r["trusted"]]
+    trusted = [r for r in runs if r["trusted"]]
     far = [f"{r['problem']}#{r['seed']}" for r in trusted if abs(errors_out(r)) > 5]
     within = share([abs(errors_out(r)) <= 2 for r in trusted])
-    if judged:
-        lines += [
-            f"Trusted runs within two errors: {within} (target 90%)",
-            f"Trusted runs beyond five errors: {len(far)} (target 0) {' '.join(far)}",
-            f"Trusted and at tol: {share([succeeded(r) for r in judged])} (target 95%)",
-        ]
+    lines += [
+        f"Trusted: {share([r['trusted'] for r in runs])} (target 95%)",
+        f"Trusted and at tol: {share([succeeded(r) for r in runs])}",
+        f"Trusted runs within two errors: {within} (target 90%)",
+        f"Trusted runs beyond five errors: {len(far)} (target 0) {' '.join(far)}",
+    ]
     if doubted := [abs(errors_out(r)) for r in runs if not r["trusted"] and "log_z" in r]:
         lines.append(f"Untrusted runs within four errors: {share([out <= 4 for out in doubted])}")
-    for name in NEEDS_THOROUGH:
-        for effort, group in records.grouped(by_problem.get(name, []), "effort").items():
-            right = share([r["trusted"] and is_right(r) for r in group])
-            lines.append(f"{name}, counted apart, trusted and right at effort {effort}: {right}")
     lines.append(f"Peak memory: {max(r.get('peak_mb', 0) for r in runs)} MB (target 1000)")
     crashes = {f"{r['problem']} crashed: {r['crash']}" for r in runs if "crash" in r}
     return "\n".join(lines + sorted(crashes))
 
 
-def runnable(patterns: list[str], cases: dict[str, Case]) -> list[str]:
+def runnable(patterns: list[str], offered: list[str]) -> list[str]:
     for pattern in patterns:
-        if pattern != LAYOUTS and not any(fnmatch(name, pattern) for name in cases):
-            sys.exit(f"No problem matches {pattern}. Choose from: {LAYOUTS} {' '.join(cases)}")
+        if not any(fnmatch(name, pattern) for name in offered):
+            sys.exit(f"No problem matches {pattern}. Choose from: {' '.join(offered)}")
     names = []
-    for name in dict.fromkeys(n for p in patterns for n in cases if fnmatch(n, p)):
+    for name in dict.fromkeys(n for p in patterns for n in offered if fnmatch(n, p)):
         try:
-            cases[name].model()
+            if isinstance(problem := PROBLEMS[name], Case):
+                problem.model()
             names.append(name)
         except DataMissing as missing:
             print(f"Skipping {name}: {missing}", file=sys.stderr)
-    return names + [LAYOUTS] * (LAYOUTS in patterns)
+    return names
 
 
 def study(args: argparse.Namespace) -> list[dict]:
-    names = runnable(args.names or ["*"], catalogue(args.held_out))
+    names = runnable(args.names or ["*"], [name for s in args.set or SETS for name in SETS[s]])
     given = {key: getattr(args, key) for key in ("effort", "tol", "max_calls", "max_time")}
     settings = {key: value for key, value in given.items() if value is not None}
     os.environ.update(records.ONE_THREAD)
@@ -148,7 +144,7 @@ def study(args: argparse.Namespace) -> list[dict]:
     with ProcessPoolExecutor(args.jobs, context, max_tasks_per_child=1) as pool:
         # Seed by seed, so that a study cut short still covers every problem.
         futures = [
-            pool.submit(run, name, seed, args.held_out, settings)
+            pool.submit(run, name, seed, settings)
             for seed in range(args.first_seed, args.first_seed + args.seeds)
             for name in names
         ]
@@ -170,7 +166,7 @@ def main() -> None:
     parser.add_argument("--max-calls", type=int)
     parser.add_argument("--max-time", type=float)
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--held-out", action="store_true", help="the problems kept from tuning")
+    parser.add_argument("--set", choices=SETS, action="append", help="default: all")
     parser.add_argument("--out", type=Path, help="append a JSON line for each run")
     parser.add_argument("--summarise", type=Path, metavar="FILE", help="run nothing")
     args = parser.parse_args()

@@ -3,6 +3,10 @@
 from benchmarks.searches import atoms, hidden_modes, signals
 from benchmarks.suite import random_unequal_modes
 
-# Name -> a function from a seed to a Case.
-FAMILIES = signals.FAMILIES | hidden_modes.FAMILIES | {"random_layouts": random_unequal_modes}
-FAMILIES |= atoms.FAMILIES
+# Each family is a function from a seed to a Case.
+SETS = {
+    "signals": signals.FAMILIES,
+    "hidden_modes": hidden_modes.FAMILIES | {"random_layouts": random_unequal_modes},
+    "atoms": atoms.FAMILIES,
+}
+FAMILIES = {name: family for each in SETS.values() for name, family in each.items()}

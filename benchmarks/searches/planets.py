@@ -71,7 +71,8 @@ def hd164922(count: int) -> "ml.Model":
     return ml.Model(prior, log_likelihood, vectorized=True)
 
 
-# From narrow priors on the periods, corrected for their volume: a blind search may find more.
+# From narrow priors on the periods, corrected for their volume. With three planets that leaves out
+# the third one's rival periods, so a blind search finds more.
 CASES = {
     "hd164922_2": Case(partial(hd164922, 2), lambda: -1049.05, 0.01),
     "hd164922_3": Case(partial(hd164922, 3), lambda: -1040.12, 0.02),
