@@ -12,6 +12,7 @@ from marglik.interop.draws import read_draws
 from marglik.model import Model
 from marglik.numerics.weights import effective_size
 from marglik.priors.spaces.joint import JointPrior
+from marglik.priors.spaces.unconstrained import Unconstrained
 from marglik.priors.spaces.unit_cube import UnitCube
 from marglik.results.result import Result, warn_if_untrusted
 from marglik.runtime.checkpoints.trees import digest
@@ -46,7 +47,7 @@ def evidence_from_draws(
     any other is. Unless `effort` is "quick", the run also searches for modes that the draws missed.
 
     Args:
-        model: a model with named priors.
+        model: a model with named priors, or one from `Model.from_log_density`.
         draws: name -> array with a leading draw axis (or chain and draw axes); a DataFrame, with
             columns such as `effect[1]` for arrays; an ArviZ object; or, as from emcee, one array
             whose last axis runs through the parameters in the order declared.
@@ -59,7 +60,8 @@ def evidence_from_draws(
     space = _named_space(model)
     if model.exact_log_z is not None or space.ndim == 0:
         return run_model(model, settings)
-    values, log_w = read_draws(draws, space.shapes, weights, log_weights)
+    derived = model.derived_of(space.values(np.zeros((1, space.ndim))))
+    values, log_w = read_draws(draws, space.shapes, weights, log_weights, derived.keys())
     start, caveats = _start(space, values, log_w, searched=settings.effort == "quick")
     result = run_model(
         model,
@@ -73,7 +75,7 @@ def evidence_from_draws(
     return result
 
 
-def _named_space(model: Any) -> JointPrior:
+def _named_space(model: Any) -> JointPrior | Unconstrained:
     if not isinstance(model, Model):
         raise InputError(
             f"Expected a marglik.Model, not a {type(model).__module__}.{type(model).__name__}. "
@@ -84,13 +86,13 @@ def _named_space(model: Any) -> JointPrior:
             "A unit-cube model has no map back from parameters to the cube, so draws cannot be "
             "used with it. State its priors by name, or run marglik.evidence."
         )
-    if not isinstance(model.space, JointPrior):
+    if not isinstance(model.space, JointPrior | Unconstrained):
         raise InputError("Draws cannot be used with a model that has Atoms. Run marglik.evidence.")
     return model.space
 
 
 def _start(
-    space: JointPrior, values: Any, log_w: Floats, searched: bool
+    space: JointPrior | Unconstrained, values: Any, log_w: Floats, searched: bool
 ) -> tuple[Leads, list[Caveat]]:
     latent = space.to_latent(values, np.random.default_rng(0))
     outside = ~np.isfinite(latent)

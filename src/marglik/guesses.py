@@ -11,6 +11,7 @@ from marglik.priors.families.ordered import Ordered
 from marglik.priors.rows import each_point, take_rows
 from marglik.priors.spaces.joint import JointPrior
 from marglik.priors.spaces.space import LatentSpace, Space
+from marglik.priors.spaces.unconstrained import Unconstrained
 from marglik.results.result import Result
 
 COMPLETIONS = 200  # of a guess that leaves something out, drawn from the prior
@@ -56,7 +57,7 @@ def _points(space: Space, guess: Mapping[str, Any], rng: np.random.Generator) ->
 
         assert isinstance(space, AtomSpace)
         return completions(space, guess, rng)
-    if not isinstance(space, JointPrior):
+    if not isinstance(space, JointPrior | Unconstrained):
         raise InputError(
             "A unit-cube model has no map back from parameters to the cube, so it cannot take "
             "start. State its priors by name."
@@ -64,7 +65,7 @@ def _points(space: Space, guess: Mapping[str, Any], rng: np.random.Generator) ->
     values = {k: np.array(v) for k, v in space.values(space.sample(COMPLETIONS, rng)).items()}
     lengths = {name: _fill(name, values, given) for name, given in guess.items()}
     for name, length in lengths.items():
-        if isinstance(space.entries[name], Ordered) and values[name].ndim == 2:
+        if isinstance(space.entries.get(name), Ordered) and values[name].ndim == 2:
             # A component that changes its place in the order takes its other values along.
             rows, order = np.arange(COMPLETIONS)[:, None], values[name].argsort(axis=1)
             for other in lengths:

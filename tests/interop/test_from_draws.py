@@ -60,6 +60,22 @@ def test_draws_with_one_sign_of_a_block():
     assert_evidence(ml.evidence_from_draws(model, one_sign, rng=0), case.exact())
 
 
+def test_a_log_density_takes_draws_and_guesses():
+    model = ml.Model.from_log_density(lambda x: 3 + stats.norm.logpdf(x, 40, 2).sum(), 2)
+    draws = np.random.default_rng(0).normal(40, 2, (1000, 2))
+    assert_evidence(ml.evidence_from_draws(model, draws, rng=0, effort="quick"), 3)
+    assert_evidence(ml.evidence(model, start={"x": [39, 41]}, rng=0, effort="quick"), 3)
+
+
+def test_a_derived_quantity_called_weights_is_not_taken_for_weights():
+    def derived(p):
+        return {"weights": np.exp(4 * p["rate"])}
+
+    model = ml.Model(MODEL.space.entries, MODEL.log_likelihood, vectorized=True, derived=derived)
+    draws = posterior()
+    assert_evidence(ml.evidence_from_draws(model, draws | derived(draws), rng=0), EXACT)
+
+
 def test_weighted_draws():
     draws = posterior(8000, shift=0.3)
     log_ratio = stats.norm.logpdf(draws["x"], DATA / 2, np.sqrt(0.5)) - stats.norm.logpdf(
