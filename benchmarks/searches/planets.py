@@ -75,5 +75,5 @@ def hd164922(count: int) -> "ml.Model":
 # the third one's rival periods, so a blind search finds more.
 CASES = {
     "hd164922_2": Case(partial(hd164922, 2), lambda: -1049.05, 0.01),
-    "hd164922_3": Case(partial(hd164922, 3), lambda: -1040.12, 0.02),
+    "hd164922_3": Case(partial(hd164922, 3), lambda: -1040.12, 0.02, is_lower_bound=True),
 }

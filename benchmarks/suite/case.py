@@ -26,6 +26,7 @@ class Case:
     model: Callable[[], "ml.Model"]
     exact: Callable[[], float]
     reference_error: float = 0.0
+    is_lower_bound: bool = False  # so that only a shortfall counts as a miss
 
 
 @dataclass(frozen=True)

@@ -78,8 +78,7 @@ def identifier_notes(formula: Parsed, built: Evaluated, variables: pd.DataFrame)
 
 def _grouping(formula: Parsed, terms: list[GroupTerm], variables: pd.DataFrame) -> Grouping:
     effects: list[str] = []
-    blocks: list[tuple[int, ...]] = []
-    matrices = []
+    matrices, blocks = [], []
     for term in terms:
         built = evaluate(formula, term.effects, variables)
         own = tuple(range(len(effects), len(effects) + len(built.names)))

@@ -4,7 +4,6 @@ A peak that lies across those ends is otherwise in two pieces, far apart. A turn
 coordinate's prior quantile round the unit circle, which changes neither the prior nor the evidence.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -60,24 +59,16 @@ class Turn:
 
 @dataclass(frozen=True)
 class TurnedTarget:
+    """The likelihood of turned latents, with the budget of the target that it wraps."""
+
     target: Target
     turn: Turn
-
-    @property
-    def n_calls(self) -> int:
-        return self.target.n_calls
-
-    @property
-    def calls_left(self) -> int:
-        return self.target.calls_left
 
     def __call__(self, points: Floats) -> Floats:
         return self.target(self.turn.back(points))
 
-    def map(
-        self, function: Callable[[Any, Any], tuple[Any, int]], tasks: Sequence[Any]
-    ) -> list[Any]:
-        return self.target.map(function, tasks)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.target, name)
 
 
 def best_turn(space: LatentSpace, target: Target, modes: Peaks) -> Turn:

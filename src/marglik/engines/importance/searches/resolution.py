@@ -20,6 +20,9 @@ ROUNDING = 2e-6  # of log L, which may be in single precision
 CELLS, PROBES = 8, 12  # equal shares of a prior, and the places tried in each
 SPACINGS = 0.1 * 3.0 ** -np.arange(16)  # shares of a prior
 PLATEAU = 0.4  # a ripple's second difference reaches this much of its limit in about one radian
+# From one spacing to the next they grow ninefold if log L is smooth, but only as a random walk if it
+# has steps, as under a box. Such a ripple is wider when it reaches the plateau.
+STEPPED_GROWTH, STEPPED_REACH = 3.5, 1.5
 LINK_TRIALS = 12
 LINK_DISTANCE = (4, 12)  # resolution elements
 BASIN_PROBES = 48
@@ -117,8 +120,10 @@ def _ripple_width(sizes: Floats, least: float) -> float:
     for i in range(len(sizes) - 1, 0, -1):
         level = PLATEAU * sizes[max(i - 3, 0) : i].max()
         if sizes[i] > max(least, level):
-            finer = sizes[i + 1] if i + 1 < len(sizes) else 0.0
-            return float(SPACINGS[i] * np.clip(np.sqrt(level / (finer + 1e-300)) / 3, 1 / 3, 1))
+            finer, finest = np.append(sizes, [0.0, 0.0])[i + 1 : i + 3] + 1e-300
+            is_stepped = finer < STEPPED_GROWTH * finest
+            reach = np.clip((level / finer) ** (2 if is_stepped else 0.5), 1, 3)
+            return float(SPACINGS[i] / 3 * reach * (STEPPED_REACH if is_stepped else 1))
     return np.nan
 
 
