@@ -5,15 +5,18 @@ PEERS ?= .venv-peers
 JOBS ?= logical
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
+SITE := build/site
 REPORT := build/demo/report.html
 
-.PHONY: help demo test lint install-all trust benchmark
+.PHONY: help demo test lint docs reference install-all trust benchmark
 .NOTPARALLEL:
 
 help:
 	@echo "make demo         compare three models of a pendulum, and write a report"
 	@echo "make test         run the tests; those that need a heavy extra skip"
 	@echo "make lint         check style and types"
+	@echo "make docs         build the manual as a site, in $(SITE)"
+	@echo "make reference    rewrite docs/api.md from the docstrings"
 	@echo "make install-all  add the heavy extras, so that make test runs their tests too"
 	@echo "make trust        check the error bars against exact answers (slow)"
 	@echo "make benchmark    race six other samplers (slow, and a large download)"
@@ -32,6 +35,16 @@ lint: $(VENV)/.has-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy src
 
+# The pages link to examples and benchmarks, so the site is built from a copy of them all.
+docs: $(VENV)/.has-docs
+	rm -rf build/pages && mkdir -p build/pages
+	cp -R README.md CHANGELOG.md LICENSE docs examples benchmarks build/pages
+	$(BIN)/mkdocs build --quiet --strict --site-dir $(SITE)
+	@echo "Open $(SITE)/index.html in a browser."
+
+reference: $(VENV)/.has-docs
+	$(BIN)/python -m tools.api_reference > docs/api.md
+
 install-all: $(VENV)/.has-all
 
 trust: $(VENV)/.has-core
@@ -49,13 +62,13 @@ $(VENV)/.has-core: pyproject.toml | $(VENV)/.made
 	$(BIN)/python $(INSTALL) -e .
 	@touch $@
 
-$(VENV)/.has-test $(VENV)/.has-lint: $(VENV)/.has-%: pyproject.toml | $(VENV)/.made
+$(VENV)/.has-test $(VENV)/.has-lint $(VENV)/.has-docs: $(VENV)/.has-%: pyproject.toml | $(VENV)/.made
 	$(BIN)/python $(INSTALL) -e '.[$*]'
 	@touch $@ $(VENV)/.has-core
 
 $(VENV)/.has-all: pyproject.toml | $(VENV)/.made
-	$(BIN)/python $(INSTALL) -e '.[test-all,lint]'
-	@touch $@ $(VENV)/.has-core $(VENV)/.has-test $(VENV)/.has-lint
+	$(BIN)/python $(INSTALL) -e '.[test-all,lint,docs]'
+	@touch $@ $(VENV)/.has-core $(VENV)/.has-test $(VENV)/.has-lint $(VENV)/.has-docs
 
 $(PEERS)/.has-peers: pyproject.toml benchmarks/requirements.txt | $(PEERS)/.made
 	$(PEERS)/bin/python $(INSTALL) -r benchmarks/requirements.txt -e .

@@ -20,8 +20,8 @@ ROUNDING = 2e-6  # of log L, which may be in single precision
 CELLS, PROBES = 8, 12  # equal shares of a prior, and the places tried in each
 SPACINGS = 0.1 * 3.0 ** -np.arange(16)  # shares of a prior
 PLATEAU = 0.4  # a ripple's second difference reaches this much of its limit in about one radian
-# From one spacing to the next they grow ninefold if log L is smooth, but only as a random walk if it
-# has steps, as under a box. Such a ripple is wider when it reaches the plateau.
+# From one spacing to the next they grow ninefold if log L is smooth, but as a random walk if it has
+# steps, as under a box. Such a ripple is wider when it reaches the plateau.
 STEPPED_GROWTH, STEPPED_REACH = 3.5, 1.5
 LINK_TRIALS = 12
 LINK_DISTANCE = (4, 12)  # resolution elements
