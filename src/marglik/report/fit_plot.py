@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.legend import Legend
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, ScalarFormatter
 
 from marglik.arrays import Floats
 from marglik.errors import InputError, UntrustedResultWarning
@@ -38,6 +38,7 @@ MOST_ROWS = 20_000  # More are thinned evenly.
 WIDE_RANGE = 30.0
 # Error bars that differ by more than this ratio cannot share a panel, so residuals are divided.
 UNEVEN_ERRORS = 10.0
+MOST_OUT_OF_SIGHT = 0.3  # of a rival's curve; any more, and it would only hatch the residuals
 LONGEST_LABEL = 48
 FILE_DPI = 300
 # Journals ask for TrueType text that can be selected.
@@ -254,16 +255,20 @@ def _draw_residuals(
     errors, label = table.errors, "residual"
     is_divided = errors is not None and (log_y or errors.max() > UNEVEN_ERRORS * errors.min())
     if errors is not None and is_divided:
-        residuals, errors, label = residuals / errors, np.ones(len(errors)), "residual / error"
+        residuals, errors, label = (
+            residuals / errors,
+            np.ones(len(errors)),
+            "residual / \N{GREEK SMALL LETTER SIGMA}",
+        )
     _draw_data(ax, table.x, residuals, errors)
     reach = 1.12 * np.nanmax(np.abs(residuals) + (0 if errors is None else errors))
     ax.set_ylim(-reach or -1, reach or 1)
     if is_divided:
         ax.axhline(0, color=style.SERIES[0], lw=1.4, zorder=3)
     for place, rival in enumerate(() if is_divided else rivals):
-        band, _ = _draw_curve(ax, grid, rival, place, rivals[0].median)
-        if place:
-            band.remove()
+        if (np.abs(rival.median - rivals[0].median) > reach).mean() < MOST_OUT_OF_SIGHT:
+            band, _ = _draw_curve(ax, grid, rival, place, rivals[0].median)
+            band.set_visible(place == 0)
     ax.yaxis.set_major_locator(MaxNLocator(4, steps=(1, 2, 5, 10), symmetric=True))
     ax.set_ylabel(label)
 
@@ -276,6 +281,10 @@ def _plain_ticks(upper: Axes, lower: Axes, table: Table) -> None:
             axis.set_major_locator(LogLocator(subs=subs))
             axis.set_major_formatter(lambda value, _: f"{value:g}")
             axis.set_minor_formatter(NullFormatter())
+    for axis in (lower.xaxis, lower.yaxis, upper.yaxis):
+        if isinstance(formatter := axis.get_major_formatter(), ScalarFormatter):
+            formatter.set_useMathText(True)
+        axis.get_offset_text().set(color=style.INK, size=style.SMALL)
     if table.x.dtype.kind == "M":
         style.concise_dates(lower)
     for label in (upper.yaxis.label, lower.yaxis.label, lower.xaxis.label):
@@ -284,7 +293,10 @@ def _plain_ticks(upper: Axes, lower: Axes, table: Table) -> None:
 
 
 def _label(comparison: Comparison, result: Result) -> str:
-    name = style.shortened(result.name.partition("~")[2].strip() or result.name, LONGEST_LABEL)
+    # The axis names the response, but a regression's "1" or "x" would mean little without it.
+    curve = result.name.partition("~")[2].strip()
+    is_curve = result.predictor is not None and result.predictor.kind == "curves"
+    name = style.shortened(curve if curve and is_curve else result.name, LONGEST_LABEL)
     if not result.trusted:
         return f"{name}: not trusted"
     is_alone = len(comparison.results) == 1
@@ -320,4 +332,6 @@ def _place_legend(ax: Axes, handles: list[Any], labels: list[str], level: float)
     box, frame = inside.get_window_extent(), ax.get_window_extent()
     marks = np.vstack([ax.transData.transform(line.get_xydata()) for line in ax.lines])
     if box.count_contains(marks) or box.width > frame.width:
-        legend(loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0.3, borderpad=0)
+        side = "right" if ax.yaxis.get_offset_text().get_text() else "left"  # Clear of a 1e-15.
+        corner = int(side == "right"), 1
+        legend(loc=f"lower {side}", bbox_to_anchor=corner, borderaxespad=0.3, borderpad=0)

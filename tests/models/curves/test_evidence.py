@@ -199,6 +199,17 @@ def test_puromycin(data_file):
     assert_agrees(ml.evidence(model, rng=0), -54.583)
 
 
+def test_two_blended_peaks_on_a_decay(data_file):
+    data = pd.read_csv(data_file("nist_gauss3.csv"))
+    formula = "y ~ a*exp(-k*x) + h1*exp(-(x-c1)^2/w1^2) + h2*exp(-(x-c2)^2/w2^2)"
+    with pytest.raises(ml.PriorError, match=r'"k=.*best fit 0\.01094'):
+        curve(data, formula)
+    prior = dict.fromkeys(["a", "h1", "h2"], ml.Uniform(0, 200)) | {"k": ml.Uniform(0, 0.05)}
+    for i in "12":
+        prior |= {f"c{i}": ml.Uniform(0, 250), f"w{i}": ml.Uniform(2, 50)}
+    assert_agrees(ml.evidence(curve(data, formula, prior=prior, errors=2.5), rng=0), -599.222)
+
+
 def test_misra1a(data_file):
     model, certified, _ = problem(data_file("nist/Misra1a.dat"))
     result = ml.evidence(model, rng=0)

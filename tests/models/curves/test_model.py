@@ -56,6 +56,20 @@ def test_a_missing_prior_stops_the_run_with_the_best_fit_and_a_flag():
     assert [float(each[2]) for each in found] == pytest.approx([5, 1 / 0.7], rel=0.05)
 
 
+def test_a_best_fit_is_offered_for_a_line_and_none_for_what_is_undefined():
+    with pytest.raises(PriorError, match=r"best fit 2\n"):
+        curve({"x": X, "y": 2 * X}, "y ~ a * x")
+    with pytest.raises(PriorError, match="best fit not found"):
+        curve(DATA, "y ~ a * log(-exp(k * x))")
+
+
+def test_a_guess_may_be_given():
+    model = curve(DATA, "y ~ exponential(x, 2)", errors="dy")
+    result = ml.evidence(model, start={"k": [0.7, 3], "a1": 4}, tol=0.05, effort="quick", rng=0)
+    assert result.trusted
+    assert result.fit.chi_squared < NOISE @ NOISE
+
+
 def test_the_best_fit_that_is_offered_finds_a_frequency():
     t = np.sort(np.random.default_rng(0).uniform(0, 100, 60))
     with pytest.raises(PriorError, match=r'"w=.*best fit 1\.3\b'):
@@ -84,6 +98,11 @@ def test_the_best_fit_that_is_offered_finds_a_frequency():
 def test_bad_input_is_refused_with_its_cause(formula, options, words):
     with pytest.raises(InputError, match=words):
         curve(DATA, formula, **options)
+
+
+def test_a_curve_through_every_point_cannot_infer_the_noise():
+    with pytest.raises(InputError, match="3 parameters for 3 rows"):
+        curve(DATA[:3], "y ~ hill(x)")
 
 
 def test_rivals_share_the_rows_that_are_complete_for_all():

@@ -1,14 +1,14 @@
 """`marglik fit`: which curve do the data support?"""
 
 import re
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
 
-from marglik.cli.options.prior_text import parse_prior
+from marglik.cli.options.prior_text import parse_named_prior, parse_prior
 from marglik.cli.options.shared import RunOptions, comparing
 from marglik.cli.options.tables import Data, Decimal, Delimiter, Header, Sheet
-from marglik.errors import InputError
 
 
 @comparing(predicts=True)
@@ -57,18 +57,12 @@ def fit(
     from marglik.models._curves.study import Study
     from marglik.tables import read_table
 
-    priors = dict(map(_named_prior, prior or ()))
+    priors = dict(map(parse_named_prior, prior or ()))
     frame = read_table(data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header)
     is_number = errors not in frame.columns and re.fullmatch(r"[-+.\de]*\d", errors or "")
     stated = parse_prior(errors, "--errors") if is_number else errors
     study = Study(frame, formulas, priors, stated, split_names(noise) or [None])
     _show(run.compare(study.models()), study, run)
-
-
-def _named_prior(text: str) -> tuple[str, Any]:
-    if (found := re.fullmatch(r"([^=~(]+?)\s*[=~]\s*(.+)", text.strip())) is None:
-        raise InputError(f'--prior takes NAME=PRIOR, such as "a=Normal(0, 5)", not {text!r}.')
-    return found[1], parse_prior(found[2], "--prior")
 
 
 def _show(comparison: Any, study: Any, run: RunOptions) -> None:
@@ -77,9 +71,12 @@ def _show(comparison: Any, study: Any, run: RunOptions) -> None:
     from marglik.text.plain import plain
 
     best, on_rows = comparison[comparison.best], study.table.notes
+    values = best.posterior.values  # Where terms can change places, only sorted ones mean much.
+    shown = {name: draws for name, draws in values.items() if f"{name} sorted" not in values}
+    tidied = replace(best, posterior=replace(best.posterior, values=shown))
     blocks = [
         f"Estimates for {best.name}",
-        *text.parameter_blocks(best, run.level),
+        *text.parameter_blocks(tidied, run.level),
         *text.prior_blocks(best),
         *(note for note in best.notes if note not in on_rows),
         " ".join([*text.fit_sentences(best), f"log Z is for {len(study.y):,} rows."]),

@@ -1,19 +1,16 @@
 """`marglik regress`: which predictors do the data support?"""
 
-import re
 from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
 
-from marglik.cli.options.prior_text import parse_prior
+from marglik.cli.options.prior_text import parse_named_prior
 from marglik.cli.options.shared import RunOptions, comparing
 from marglik.cli.options.tables import Data, Dates, Decimal, Delimiter, Header, Sheet
 from marglik.errors import InputError
 
 _PRIORS, _COLUMNS = "Priors", "Columns that go with the response"
-# The name ends at the first = or ~ that is not inside brackets.
-_ASSIGNMENT = re.compile(r"((?:[^=~(\[]|[(\[].*?[)\]])+?)\s*[=~]\s*(.+)")
 
 
 def _column(meaning: str) -> Any:
@@ -157,7 +154,7 @@ def regress(
         )
     g = None if g_prior is None else _number_or_word(g_prior)
     scales = dict(map(_named_scale, jzs_scale or ()))
-    choices = Choices(dict(map(_named_prior, prior or ())), width, conjugate)
+    choices = Choices(dict(map(parse_named_prior, prior or ())), width, conjugate)
     frame = read_table(data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header)
     order = None if levels is None else levels.split(",")
     roles = Roles(exposure, trials, weights, errors, order, paired, dates)
@@ -180,12 +177,6 @@ def regress(
         show_comparison(models_of(study, choices), study, run, not top, average)
         return
     show_ranking(ranking, top if top and all_subsets else None, study, run, not top, average)
-
-
-def _named_prior(text: str) -> tuple[str, Any]:
-    if (found := _ASSIGNMENT.fullmatch(text.strip())) is None:
-        raise InputError(f'--prior takes NAME=PRIOR, such as "slopes=Normal(0, 1)", not {text!r}.')
-    return found[1], parse_prior(found[2], "--prior")
 
 
 def _named_scale(text: str) -> tuple[str, float | str]:

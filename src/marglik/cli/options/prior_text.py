@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from typing import Any
 
 from marglik.errors import InputError
@@ -23,6 +24,15 @@ FAMILIES = (
     "TruncatedNormal",
     "Uniform",
 )
+# The name ends at the first = or ~ that is not inside brackets.
+_ASSIGNMENT = re.compile(r"((?:[^=~(\[]|[(\[].*?[)\]])+?)\s*[=~]\s*(.+)")
+
+
+def parse_named_prior(text: str) -> tuple[str, Any]:
+    """The value of --prior."""
+    if (found := _ASSIGNMENT.fullmatch(text.strip())) is None:
+        raise InputError(f'--prior takes NAME=PRIOR, such as "a=Normal(0, 1)", not {text!r}.')
+    return found[1], parse_prior(found[2], "--prior")
 
 
 def parse_prior(text: str | None, flag: str) -> Any:

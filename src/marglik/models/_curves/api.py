@@ -45,5 +45,5 @@ def curves(
     formula that has its name.
     """
     texts = [formulas] if isinstance(formulas, str) else list(formulas)
-    noises = [noise] if noise is None or isinstance(noise, str) else list(noise) or [None]
-    return Study(data, texts, prior, errors, noises).models()
+    noises: list[str | None] = [noise] if noise is None or isinstance(noise, str) else list(noise)
+    return Study(data, texts, prior, errors, noises or [None]).models()

@@ -73,6 +73,8 @@ def expanded(formula: Formula, columns: Mapping[str, Floats], y: Floats) -> Expa
         if copies > 1:
             for name in term.priors:
                 found.families[name + suffix] = tuple(f"{name}{i}{suffix}" for i in numbers)
+                # Tables then list a1, a2, k1, k2.
+                found.priors |= {n: found.priors.pop(n) for n in found.families[name + suffix]}
             found.ordered.append(f"{term.ordered}{suffix}")
     if formula.free:
         found.add(formula.free)

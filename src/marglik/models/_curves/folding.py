@@ -36,7 +36,7 @@ class Fold:
 
     @classmethod
     def of(cls, group: Group, key: tuple[str, ...], priors: Mapping[str, Family]) -> "Fold | None":
-        covers = {}
+        covers: dict[str, Family] = {}
         for role in group.roles:
             if not are_alike(own := [priors[name] for name in role]):
                 if group.size > MOST_UNLIKE_TERMS or (cover := _cover(own)) is None:
@@ -67,7 +67,7 @@ class Fold:
         """(labellings, points), for the roles that differ."""
         unlike = tuple(role for role in self.group.roles if role[0] in self.covers)
         suits = Group(unlike).suitability(p, self.priors)
-        return sum(own[terms] for own, terms in zip(suits, self._orders.T, strict=True))
+        return suits[np.arange(self.group.size), self._orders].sum(axis=1)
 
 
 def _cover(priors: Sequence[Family]) -> Family | None:

@@ -13,7 +13,7 @@ from marglik.models._curves.shapes import SHAPES, Call
 LONGEST_FORMULA = 4000
 DEEPEST_NESTING = 120  # Each term of a sum is one level; the code that walks a tree recurses.
 
-_SYMBOLS = {
+_SYMBOLS: dict[type, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^", ast.Mod: "%"},
     **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
 }

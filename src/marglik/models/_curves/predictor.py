@@ -26,9 +26,9 @@ class CurvePredictor(Predictor):
     error_bars: Floats | None
 
     def __post_init__(self) -> None:
-        self.free, errors = tuple(self.free), self.scatter.errors
-        if errors is not None:
-            self.noise_inputs = {self.errors_name: errors} if self.errors_name else {}
+        self.free = tuple(self.free)
+        if self.errors_name and self.scatter.errors is not None:
+            self.noise_inputs = {self.errors_name: self.scatter.errors}
 
     def __call__(self, p: Values, x: Rows) -> Floats:
         scalars = as_scalars(p, self.arrays)
@@ -46,4 +46,5 @@ class CurvePredictor(Predictor):
 
 
 def restore(state: dict[str, Any]) -> CurvePredictor:
-    return CurvePredictor(**state | {"scatter": Noise(**state["scatter"])})
+    fields: dict[str, Any] = state | {"scatter": Noise(**state["scatter"])}
+    return CurvePredictor(**fields)

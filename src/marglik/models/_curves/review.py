@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
 from marglik.arrays import Bools, Values
 from marglik.models._curves.curve import Arrays, Curve, as_scalars, blocks
@@ -66,8 +67,6 @@ def review(
 
 
 def _pressed(curve: Curve, p: Values) -> Iterator[Caveat]:
-    from scipy.special import ndtr
-
     pressed = []
     for name, prior in curve.priors.items():
         with np.errstate(all="ignore"):
@@ -90,6 +89,8 @@ def _flattered(curve: Curve, p: Values, rivals_counts: bool) -> Iterator[Caveat]
     """A density is a fair rival to probabilities only if it sums to 1 over the whole numbers."""
     if curve.noise.kind == POISSON or (curve.y % 1).any() or (curve.y < 0).any():
         return
+    if not rivals_counts and np.median(curve.y):  # Sparse counts will meet such a rival.
+        return
     typical = {name: values[:: len(values) // 5] for name, values in p.items()}
     mean = curve.mean(typical)
     noise = curve.noise.distribution(typical, mean)
@@ -99,6 +100,5 @@ def _flattered(curve: Curve, p: Values, rivals_counts: bool) -> Iterator[Caveat]
             "noise_finer_than_counts",
             f"The data are whole numbers and the noise is finer than their steps, which gives this "
             f"model up to {gain:.2g} nats against one for counts.",
-            "If they are counts, use poisson noise alone.",
-            blocks_trust=rivals_counts,
+            "Use poisson noise alone, or for yes and no, a logistic regression.",
         )

@@ -55,6 +55,8 @@ class Search:
     @np.errstate(all="ignore")
     def heights(self, points: Floats) -> Floats:
         """log L under normal noise, but for a constant."""
+        if not len(points):
+            return np.empty(0)
         return self._height(np.concatenate([self._solved(p)[1] for p in self._blocks(points)]))
 
     @np.errstate(all="ignore")
@@ -111,10 +113,13 @@ class Search:
             rows = rows[~is_settled & (damping[rows] < 1e6) & (gain != 0)]
         return points[np.argsort(-heights)]
 
+    def ranked(self, points: Floats) -> Floats:
+        return points[np.argsort(-self.heights(points))]
+
     def apart(self, summits: Floats) -> Floats:
         """The best few that have a valley between them."""
-        if not summits.size:
-            return summits
+        if not self.names:
+            return summits[:1]
         heights = self.heights(summits)
         rows, kept = np.flatnonzero(heights >= heights.max() - RIVAL_DEPTH), list[int]()
         while len(rows) and len(kept) < MOST_FITS:

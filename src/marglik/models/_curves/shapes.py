@@ -1,7 +1,7 @@
 """The named shapes, each with priors scaled by the data. docs/curves.md tabulates them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -72,7 +72,7 @@ class Term:
     """An expression in x, the priors of its other names, and quantities derived from them."""
 
     text: str
-    priors: dict[str, Family]
+    priors: Mapping[str, Family]
     derived: dict[str, str] = field(default_factory=dict)
     ordered: str | None = None  # what tells several such terms apart
 
@@ -131,7 +131,7 @@ def michaelis_menten(scales: Scales) -> Term:
 
 
 def hill(scales: Scales) -> Term:
-    priors = michaelis_menten(scales).priors | {"n": LogUniform(0.25, 8)}
+    priors = {**michaelis_menten(scales).priors, "n": LogUniform(0.25, 8)}
     return Term("Vmax / (1 + (K / x)^n)", priors)
 
 

@@ -16,6 +16,7 @@ from marglik.models._curves.expression import (
     COLUMN,
     NUMBER,
     PARAMETER,
+    linear_among,
     names_in,
     with_parameters,
 )
@@ -103,7 +104,7 @@ class Study:
     def _candidates(self) -> Iterator[Candidate]:
         for formula in self.formulas:
             expansion = expanded(formula, self.columns, self.y)
-            names = names_in(expansion.tree, PARAMETER)
+            names = tuple(dict.fromkeys([*expansion.priors, *names_in(expansion.tree, PARAMETER)]))
             if len(names) > MOST_PARAMETERS:
                 raise InputError(
                     f"A curve may have {MOST_PARAMETERS} parameters, not {len(names)}. For a "
@@ -151,6 +152,7 @@ class Study:
 
     def _model(self, candidate: Candidate) -> Model:
         curve, expansion = candidate.curve, candidate.expansion
+        self._check_room_for_noise(candidate)
         share, never = undefined_in_prior(curve)
         if never.any():
             row = int(never.argmax())
@@ -190,6 +192,16 @@ class Study:
             caveats=[undefined_caveat(curve, share)] if share else [],
             rivals_counts=POISSON in self.kinds,
         )
+
+    def _check_room_for_noise(self, candidate: Candidate) -> None:
+        """A curve through every point leaves a funnel as deep as the default prior on the noise."""
+        curve, names = candidate.curve, candidate.curve.parameters
+        has_default = NOISE_SD in curve.priors and NOISE_SD not in self.prior
+        if has_default and len(self.y) <= len(names) and linear_among(curve.tree, names) != names:
+            raise InputError(
+                f"{candidate.formula.text!r} has {len(names)} parameters for {len(self.y)} rows, "
+                f"so the data cannot tell the noise. Give errors, or a prior for {NOISE_SD}."
+            )
 
     def _response(self) -> str:
         try:

@@ -11,16 +11,17 @@ from marglik.arrays import Floats
 from marglik.errors import PriorError
 from marglik.models._curves.curve import Curve
 from marglik.models._curves.expression import linear_among
-from marglik.models._curves.search import MOST_ROWS, Search
-from marglik.priors import Normal
+from marglik.models._curves.search import FEWEST_CLIMBERS, MOST_ROWS, Search
+from marglik.priors import HalfNormal, Normal
 from marglik.text.blocks import printable
 from marglik.text.words import listed
 
 TRIALS, MOST_TRIAL_CELLS = 30_000, 10_000_000
+ROUNDS, FRESH_SHARE = 4, 0.3
 DECADES = 2.0  # either side of each scale that the data suggest
 # A parameter with no prior is this times the sinh of its coordinate: a log that keeps the sign.
 TINY = 1e-30
-FLAT = Normal(0, 1e60)
+FLAT, FLAT_ABOVE_ZERO = Normal(0, 1e60), HalfNormal(1e60)
 SAME_HEIGHT = 0.01  # nats
 MARGIN = 10.0  # The prior that is offered reaches about this many times beyond the best fit.
 
@@ -61,7 +62,13 @@ def suggestions(curve: Curve) -> list[Suggestion]:
     unknown = [at for at, name in enumerate(search.names) if name in missing]
     for at in unknown:
         trials[:, at] = np.arcsinh(_plausible(curve, len(trials), rng) / TINY)
-    search, summits = search.reweighted(search.fits(trials, rng))
+    summits = _bred(search, trials, rng)
+    if len(amplitudes := set(linear) & set(missing)) > 1 and search.names:
+        # Huge terms that cancel draw most climbs to them, so try terms that only add up as well.
+        adding = replace(curve, priors=curve.priors | dict.fromkeys(amplitudes, FLAT_ABOVE_ZERO))
+        others = _bred(Search(adding, linear, value_of), trials, rng)[:FEWEST_CLIMBERS]
+        summits = search.ranked(np.vstack([summits, search.climbed(others)]))
+    search, summits = search.reweighted(summits)
     best = dict.fromkeys(missing, math.nan)
     if len(summits) and np.isfinite((heights := search.heights(summits))[0]):
         # Among mirror images and aliases, positive and modest values are the ones expected.
@@ -69,6 +76,18 @@ def suggestions(curve: Curve) -> list[Suggestion]:
         oddness = (100 * (ties < 0) + np.abs(ties))[:, unknown].sum(axis=1)
         best = {name: float(v[0]) for name, v in search.values(ties[[oddness.argmin()]]).items()}
     return [Suggestion(n, best[n], _prior_about(best[n], n in linear)) for n in missing]
+
+
+def _bred(search: Search, trials: Floats, rng: np.random.Generator) -> Floats:
+    """Few trials have every scale right, so later rounds keep part of the best fit so far."""
+    first, *later = np.array_split(trials, ROUNDS)
+    summits = search.fits(first, rng)
+    for part in later if search.names and len(summits) else ():
+        is_fresh = rng.random(part.shape) < FRESH_SHARE
+        is_fresh[np.arange(len(part)), rng.integers(part.shape[1], size=len(part))] = True
+        found = search.fits(np.where(is_fresh, part, summits[0]), rng)
+        summits = search.ranked(np.vstack([summits, found]))
+    return summits
 
 
 def _plausible(curve: Curve, count: int, rng: np.random.Generator) -> Floats:

@@ -114,7 +114,7 @@ def parse(text: str, frame: pd.DataFrame, not_in_dot: Sequence[str | None] = ())
         right, bars, offsets = special_terms(right)
         aliased = with_counted_conditions(f"{left} ~ {right}")
         _refuse_arithmetic(aliased, text, columns)
-        groups = tuple(term for bar in bars for term in _group_terms(*bar, text, columns))
+        groups = tuple(term for bar in bars for term in _group_terms(bar, text, columns))
         in_response = positions_in(f"{left} {trials}")
         taken = in_response + positions_in([offsets, [term.grouping for term in groups]])
         others = [
@@ -152,10 +152,9 @@ def _one_column(expression: str) -> Any:
     return Formula(with_counted_conditions(f"0 + I({expression})")) if expression else None
 
 
-def _group_terms(
-    effects: str, bar: str, grouping: str, text: str, columns: Sequence[str]
-) -> Iterator[GroupTerm]:
+def _group_terms(pieces: Sequence[str], text: str, columns: Sequence[str]) -> Iterator[GroupTerm]:
     """One for each grouping: `a/b` stands for `a` and `a:b`."""
+    effects, bar, grouping = pieces
     _refuse_arithmetic(f"~ {effects}", text, columns)
     side = Formula(with_counted_conditions(effects))
     groupings = Formula("0 + " + re.sub(r"\bC\((\w+)\)", r"\1", grouping))

@@ -67,7 +67,8 @@ class Setup:
         if response.trials is not None:
             log_ways = -response.weights @ (special.betaln(y + 1, sizes - y + 1) + np.log1p(sizes))
         distinct, codes = np.unique(rows.y, return_inverse=True)
-        constant = partial(_constant, log_ways, distinct, np.bincount(codes, rows.weights))
+        counts = np.bincount(codes, rows.weights).astype(float)
+        constant = partial(_constant, log_ways, distinct, counts)
         coefficients = coefficients_for(design, choices, level, link.scale)
         if clashes := link.priors.keys() & set(design.names):
             raise InputError(

@@ -78,7 +78,8 @@ def identifier_notes(formula: Parsed, built: Evaluated, variables: pd.DataFrame)
 
 def _grouping(formula: Parsed, terms: list[GroupTerm], variables: pd.DataFrame) -> Grouping:
     effects: list[str] = []
-    matrices, blocks = [], []
+    blocks: list[tuple[int, ...]] = []
+    matrices = []
     for term in terms:
         built = evaluate(formula, term.effects, variables)
         own = tuple(range(len(effects), len(effects) + len(built.names)))

@@ -24,13 +24,13 @@ def laplace(log_likelihood: Callable[[Floats], Floats], ndim: int) -> tuple[Floa
         slopes = (depths[..., 1 : ndim + 1] - depths[..., ndim + 1 :]) / (2 * DIFFERENCE_STEP)
         return depths[..., 0], slopes
 
-    start, _ = depths_and_slopes(np.zeros(ndim))
+    start = float(depths_and_slopes(np.zeros(ndim))[0])
 
-    def softened(point: Floats) -> tuple[Floats, Floats]:
+    def softened(point: Floats) -> tuple[float, Floats]:
         """The line search would stall at a cliff, so what is worse than the start is compressed."""
         depth, slopes = depths_and_slopes(point)
-        excess = max(depth - start, 0)
-        return min(depth, start) + np.log1p(excess), slopes / (1 + excess)
+        excess = max(float(depth) - start, 0.0)
+        return min(float(depth), start) + np.log1p(excess), slopes / (1 + excess)
 
     found = optimize.minimize(softened, np.zeros(ndim), method="L-BFGS-B", jac=True)
     _, slopes = depths_and_slopes(found.x + 5 * offsets[1:])

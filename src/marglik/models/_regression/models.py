@@ -116,7 +116,7 @@ def _constraint(
 
 
 def _holds(coefficients: Coefficients, rows: Floats, bounds: Floats, values: Values) -> Bools:
-    return (coefficients.stacked(values) @ rows.T > bounds).all(axis=1)
+    return np.asarray((coefficients.stacked(values) @ rows.T > bounds).all(axis=1))
 
 
 def _fitted(design: Design, parts: Parts, values: Values) -> Floats:

@@ -108,7 +108,7 @@ class Noise:
         if self.prior is None:
             return np.full(n_models, self.known_variance)
         spans = self.integrate(log_marginal, n_models)[1]
-        grid, step = np.linspace(*spans.T, 4 * GRID_POINTS, retstep=True, axis=1)
+        grid, step = np.linspace(spans[:, 0], spans[:, 1], 4 * GRID_POINTS, retstep=True, axis=1)
         models = np.arange(n_models)
         heights = self._heights(log_marginal, models, grid)
         latent = grid[models, (heights + rng.gumbel(size=grid.shape)).argmax(axis=1)]

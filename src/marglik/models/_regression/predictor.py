@@ -92,7 +92,7 @@ class Regression(Predictor):
         return stats.norm(mean, sd)
 
     def _linear_predictor(self, p: Values, x: Rows) -> Floats:
-        eta = np.zeros((1, 1))
+        eta: Floats = np.zeros((1, 1))
         if names := self._state["coefficients"]:
             matrix = self._fixed.at(x)
             self._refuse_empty_cells(matrix)
@@ -153,7 +153,7 @@ class _Groups:
         if (is_new := known < 0).any():
             drawn[:, is_new] = self._of_new_groups(p, distinct[is_new])
         columns = (column for side in self.sides for column in side.at(x).T)
-        return sum(drawn[:, codes, at] * column for at, column in enumerate(columns))
+        return np.asarray(sum(drawn[:, codes, at] * each for at, each in enumerate(columns)))
 
     def _of_new_groups(self, p: Values, labels: np.ndarray) -> Floats:
         """Seeded by the draw and the name, so that all the rows of a group share its effects."""

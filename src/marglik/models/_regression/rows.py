@@ -99,13 +99,15 @@ def distinct_rows(design: Design, link: Link, y: Floats) -> tuple[Rows, Ints]:
         weights = np.concatenate([weights * y, weights * (response.trials - y)])
         source, y = np.tile(source, 2), np.repeat([1.0, 0.0], len(y))
         source, y, weights = source[weights > 0], y[weights > 0], weights[weights > 0]
-    parts = [design.matrix, offset[:, None]]
+    parts: list[np.ndarray] = [design.matrix, offset[:, None]]
     parts += [part for each in design.groupings for part in (each.codes[:, None], each.matrix)]
     inputs = pd.util.hash_pandas_object(pd.DataFrame(np.hstack(parts)), index=False).to_numpy()
     keys = pd.util.hash_pandas_object(pd.DataFrame({0: inputs[source], 1: y}), index=False)
     is_first = ~keys.duplicated().to_numpy()
     counts, source = np.bincount(keys.factorize()[0], weights), source[is_first]
-    return Rows(link, design.matrix[source], offset[source], y[is_first], counts), source
+    return Rows(
+        link, design.matrix[source], offset[source], y[is_first], counts.astype(float)
+    ), source
 
 
 class Summarised:
@@ -122,7 +124,7 @@ class Summarised:
             eta, columns = part.predictor(mode), np.ascontiguousarray(part.matrix.T)
             first, second, third, fourth = part.derivatives(eta)
             products = columns[left] * columns[right]
-            self.height += rows.link.log_terms(eta, part.y) @ part.weights
+            self.height += float(rows.link.log_terms(eta, part.y) @ part.weights)
             self.slope += columns @ first
             self.curvature -= (columns * second) @ part.matrix
             self.cubic += products @ (columns * third).T / 6

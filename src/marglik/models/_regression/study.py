@@ -113,8 +113,18 @@ class Study:
         notes += identifier_notes(formula, built, self.variables)
         triangle = weighted_triangle(matrix, target, response.weights)
         design = Design(
-            *(formula.text, response, built.names, built.terms, has_intercept),
-            *(matrix, centres, offset, triangle, formula, self.variables, self.origins),
+            formula.text,
+            response,
+            built.names,
+            built.terms,
+            has_intercept,
+            matrix,
+            centres,
+            offset,
+            triangle,
+            formula,
+            self.variables,
+            self.origins,
             reducible=reducible,
             groupings=groupings,
             notes=tuple(notes),

@@ -86,7 +86,7 @@ class Coded:
 
 def coded(study: Study, formula: Parsed, scales: Scales) -> Coded:
     design = study.design(formula)
-    inequalities = np.empty((0, len(design.names)))
+    inequalities: Floats = np.empty((0, len(design.names)))
     if design.hypothesis is not None:
         inequalities = design.hypothesis.rows
         if design.hypothesis.bounds.any() or np.linalg.matrix_rank(inequalities) < len(

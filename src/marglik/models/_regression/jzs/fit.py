@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from marglik.arrays import Floats, Values
+from marglik.models._regression.design import triangle_of
 from marglik.models._regression.jzs.coding import Coded
 from marglik.models._regression.jzs.orthants import orthant
 from marglik.models._regression.mixed.batches import chunks, joined, normals_for
@@ -66,7 +67,7 @@ class Fit:
 
     def log_prior_chance(self, values: Values) -> Floats:
         rows = self.inequalities[:, self.flat :] * np.sqrt(self._gs(values))[:, None]
-        root = np.linalg.qr(rows.mT, mode="r").mT
+        root = triangle_of(rows.mT).mT
         root *= np.sign(np.diagonal(root, axis1=1, axis2=2))[:, None]
         return orthant(np.zeros(root.shape[:2]), root, NORMAL_DF, _latents(values))[0]
 
@@ -95,9 +96,10 @@ class Fit:
         gs = self._gs(values)
         usable = self._signal(gs) < 1
         gs = np.where(usable[:, None], gs, 1.0)
-        log_det, products = np.zeros(len(gs)), np.tile(self.products, (len(gs), 1, 1))
         if self.algebra is not None:
             log_det, products = self.algebra.reduced(self._penalties(values))
+        else:
+            log_det, products = np.zeros(len(gs)), np.tile(self.products, (len(gs), 1, 1))
         at = np.arange(self.flat, len(self.products) - 1)
         products[:, at, at] += 1 / gs
         root = np.linalg.cholesky(products)
@@ -119,10 +121,12 @@ class Fit:
         root, m = self._solved(values)[1], len(self.inequalities)
         (mean, spread), residual = _posterior(root), root[:, -1, -1]
         size = mean.shape[1]
-        normals = normals_for(values, size + 2 + (self.algebra.n_normals if self.keeps else 0))
-        x, axes = np.empty((len(mean), 0)), np.empty((*mean.shape, 0))
+        n_effects = self.algebra.n_normals if self.algebra and self.keeps else 0
+        normals = normals_for(values, size + 2 + n_effects)
         if m:
             _, x, axes = self._orthant(mean, spread, residual, _latents(values, normals[:, 0]))
+        else:
+            x, axes = np.empty((len(mean), 0)), np.empty((*mean.shape, 0))
         chi_squared = special.chdtri(self.df + m, special.ndtr(normals[:, 1]))
         sd = residual * np.sqrt((1 + np.square(x).sum(axis=1) / self.df) / chi_squared)
         scatter = (sd[:, None] * normals[:, 2 : size + 2])[..., None]

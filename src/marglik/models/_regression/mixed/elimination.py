@@ -127,7 +127,7 @@ class Elimination:
             return [np.where(usable[:, None, None], each, np.diag(own)) for each, own in pairs]
 
         diagonals = np.hstack([np.diagonal(each, axis1=1, axis2=2) for each in penalties])
-        usable = ((diagonals > 1e-150) & (diagonals < 1e150)).all(axis=1)
+        usable = np.asarray(((diagonals > 1e-150) & (diagonals < 1e150)).all(axis=1))
         usable &= self.signal(kept(usable)) < 1
         return kept(usable), usable
 

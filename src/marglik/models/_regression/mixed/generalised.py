@@ -49,6 +49,7 @@ def generalised_parts(design: Design, choices: Choices) -> Parts:
         priors |= each.priors
     options: dict[str, Any] = {"labels": effect_labels(design)}
     likelihood: Quadrature | Joint | None = _quadrature(setup, spreads, priors)
+    effects: Callable[[Values], list[Floats]]
     if isinstance(likelihood, Quadrature):
         reviews, effects = [partial(_review, likelihood)], partial(_listed, likelihood.draws)
     else:

@@ -72,7 +72,7 @@ class Joint:
             if spread.correlations:
                 by_matrix = (1 - RIDGE) * _through_cholesky(root, (by_effect * sds).mT @ standard)
                 for key, block in spread.correlations.items():
-                    gradient[key] = by_matrix[:, *np.ix_(block, block)]
+                    gradient[key] = by_matrix[:, block][:, :, block]
         return gradient
 
 

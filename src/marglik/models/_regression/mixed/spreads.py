@@ -105,7 +105,7 @@ class Spread:
         matrix = np.tile(np.eye(size), (len(values[self.sd_names[0]]), 1, 1))
         for name, block in self.correlations.items():
             own = (1 - RIDGE) * values[name] + RIDGE * np.eye(len(block))
-            matrix[:, *np.ix_(block, block)] = own
+            matrix[:, np.array(block)[:, None], block] = own
         return matrix
 
     def precision(self, values: Values) -> Floats:
