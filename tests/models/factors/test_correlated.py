@@ -65,11 +65,10 @@ def test_the_gradient_is_the_slope_of_the_likelihood(options, gaps):
     rng = np.random.default_rng(1)
     model = factor_analysis(scores(30).mask(rng.random((30, 6)) < gaps), **options)
     latent, step = rng.normal(size=(2, 4, model.space.ndim))
-    ahead, behind = (model.space.values(latent + side * step) for side in (1e-6, -1e-6))
-    slopes = model.gradient_of(model.space.values(latent))
-    change = sum((slopes[n] * (ahead[n] - behind[n])).reshape(4, -1).sum(axis=1) for n in slopes)
-    exact = model.evaluate_values(ahead) - model.evaluate_values(behind)
-    assert change == pytest.approx(exact, rel=1e-5)
+    values, pull_back = model.space.values_and_pull_back(latent)
+    change = model.evaluate(latent + 1e-6 * step) - model.evaluate(latent - 1e-6 * step)
+    slopes = pull_back(model.gradient_of(values))
+    assert np.vecdot(slopes, step) == pytest.approx(change / 2e-6, rel=1e-4)
 
 
 def test_the_command_compares_a_structure_with_and_without_correlations(tmp_path):

@@ -86,7 +86,7 @@ class Covariance:
 
     def _slopes(self, noise: Floats, loadings: Floats) -> tuple[Floats, Floats]:
         if (rows := self.moments.incomplete) is not None:
-            along_noise, along_loadings = np.empty(noise.shape), np.empty(loadings.shape)
+            along_noise, along_loadings = np.empty_like(noise), np.empty_like(loadings)
             for draws, matrices in _matrices(*bounded(noise, loadings)):
                 slopes = rows.slopes(matrices)
                 along_noise[draws] = np.diagonal(slopes, axis1=1, axis2=2)

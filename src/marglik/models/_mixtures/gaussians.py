@@ -68,8 +68,8 @@ class Gaussians:
         rows = rng.normal(size=(len(labels), self.d))
         for j in range(self.k):
             rows[labels == j] = means[j] + rows[labels == j] @ roots[j].T
-        rows = self.data.rounding.applied(rows, self.data.distinct[self.data.counts.argmax()])
-        return rows[:, 0] if self.d == 1 else rows
+        recorded = self.data.rounding.applied(rows, self.data.distinct[self.data.counts.argmax()])
+        return recorded[:, 0] if self.d == 1 else recorded
 
 
 def components_of(draws: Values) -> Components:
