@@ -1,6 +1,7 @@
 """Thirty peaks in 5,000 channels: how many are recovered, and how soon?
 
 python -m benchmarks.peaks [--peaks 30] [--channels 5000] [--tol 1] [--seed 0]
+python -m benchmarks.peaks --gamma    three lines of a real spectrum; needs MARGLIK_DATA
 """
 
 import argparse
@@ -9,6 +10,7 @@ import time
 import numpy as np
 
 import marglik as ml
+from benchmarks.suite.case import read_data
 
 WIDTHS = (8, 30)  # full widths at half maximum, in channels
 HEIGHTS = (5, 50)  # in units of the noise
@@ -24,6 +26,16 @@ def spectrum(n_peaks: int, n_channels: int, rng: np.random.Generator):
     return x, baseline + lines + rng.normal(size=n_channels), centres
 
 
+def gamma(seed: int) -> None:
+    table = read_data("gamma_hpge.csv")
+    options = {"noise": "poisson", "x_range": (570, 680), "width_law": "shared"}
+    model = ml.models.peaks(table["keV"], table["counts"], **options)
+    start = time.process_time()
+    result = ml.evidence(model, tol=0.3, rng=seed)
+    print(result, *result.components("peaks"), sep="\n")
+    print(f"{time.process_time() - start:.1f} CPU seconds, {result.n_calls:,} calls")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peaks", type=int, default=30)
@@ -32,7 +44,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--known-noise", action="store_true")
     parser.add_argument("--max-time", type=float)
+    parser.add_argument("--gamma", action="store_true")
     args = parser.parse_args()
+    if args.gamma:
+        return gamma(args.seed)
     x, y, centres = spectrum(args.peaks, args.channels, np.random.default_rng(args.seed))
     model = ml.models.peaks(x, y, noise=1.0 if args.known_noise else None)
     start = time.process_time()

@@ -32,9 +32,10 @@ def test_an_empty_image_is_searched_to_its_resolution():
     assert result.diagnostics["smallest_basin"] < 1e-4
 
 
-def test_a_burst_whose_two_ends_must_be_born_together():
-    case = searches.raised_stretch(np.random.default_rng(0), 3000, 8, rise=3.5, scale=3.0)
-    result = run(case)
+@pytest.mark.parametrize(("seed", "n", "scale"), [(0, 3000, 3.0), (1, 12_000, 30.0)])
+def test_a_burst_whose_two_ends_must_be_born_together(seed, n, scale):
+    case = searches.raised_stretch(np.random.default_rng(seed), n, 8, rise=3.5, scale=scale)
+    result = run(case, rng=seed)
     assert_close(result, case.exact())
     assert result.count_probabilities("changes")[2] > 0.99
 

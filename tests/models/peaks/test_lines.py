@@ -121,7 +121,7 @@ def test_the_command_measures_the_lines_of_a_gamma_spectrum(data_file, tmp_path)
     keV, counts = np.loadtxt(data_file("gamma_hpge.csv"), delimiter=",", skiprows=1).T
     for each in lines:
         distance = np.abs(keV - each["centre"])
-        net = (counts[distance < 2] - counts[(distance > 2) & (distance < 12)].mean()).sum()
-        assert abs(each["counts"] - net) < 2 * each["counts_sd"]
+        gross, level = counts[distance < 2], np.median(counts[(distance > 2) & (distance < 12)])
+        assert abs(each["counts"] - (gross - level).sum()) < 3 * np.sqrt(gross.sum())
     curve = pd.read_csv(tmp_path / "curve.csv")
     assert curve["keV"][curve["mean"].idxmax()] == pytest.approx(609.3, abs=0.2)

@@ -113,7 +113,8 @@ def _draws_wanted(scan: Scan, focus: Focus, chosen: Selection) -> int:
     peaks = _leading(scan.peaks)
     if scan.atoms > 1:
         # Pairs are too many to resolve, so they are only sought while new ones keep turning up.
-        hits = peaks.hits[peaks.gains > settings.MATERIAL]
+        # Their height is no guide: under a wide prior, those of the noise all lower log L.
+        hits = scan.peaks.hits[: settings.LEADING_PEAKS]
         return settings.MOST_PAIR_DRAWS if len(hits) and np.median(hits) < 2 else 0
     if not len(peaks):
         return 0
