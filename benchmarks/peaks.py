@@ -47,7 +47,8 @@ def main() -> None:
     parser.add_argument("--gamma", action="store_true")
     args = parser.parse_args()
     if args.gamma:
-        return gamma(args.seed)
+        gamma(args.seed)
+        return
     x, y, centres = spectrum(args.peaks, args.channels, np.random.default_rng(args.seed))
     model = ml.models.peaks(x, y, noise=1.0 if args.known_noise else None)
     start = time.process_time()

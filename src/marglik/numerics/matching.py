@@ -15,6 +15,7 @@ ROUNDS = 5
 DEGREES = 4.0
 # No component is narrower than this share of the step between possible values.
 LEAST_SCALE = 0.4
+NUMBERS_AT_ONCE = 100_000
 
 
 def recurring_labels(features: Floats, active: Bools) -> Ints:
@@ -80,12 +81,13 @@ def _matched(features: Floats, active: Bools, labels: Ints, steps: Floats) -> In
     clutter = np.log((unmatched + 1) / len(active)) + _log_t(
         features, everything.mean(axis=0), 2 * spread
     )
+    step = max(1, NUMBERS_AT_ONCE // (features[0].size * len(centres)))
     for row, slots in enumerate(map(np.flatnonzero, active)):
-        gains = (
-            log_odds
-            + _log_t(features[row, slots, None], centres, scales)
-            - clutter[row, slots, None]
-        )
+        if row % step == 0:
+            block = slice(row, row + step)
+            every = log_odds + _log_t(features[block, :, None], centres, scales)
+            every -= clutter[block, :, None]
+        gains = every[row % step, slots]
         atoms, components = linear_sum_assignment(np.maximum(gains, 0), maximize=True)
         worthwhile = gains[atoms, components] > 0
         matched[row, slots[atoms[worthwhile]]] = components[worthwhile]

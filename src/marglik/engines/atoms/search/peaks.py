@@ -69,7 +69,7 @@ class Peaks:
         np.minimum.at(owners, lower[same], higher[same])
         while (owners[owners] != owners).any():
             owners = owners[owners]
-        hits = np.bincount(owners, both.hits, minlength=len(both))
+        hits = np.bincount(owners, both.hits, minlength=len(both)).astype(float)
         both = Peaks(both.centres, both.frames, both.gains, hits, both.converged)[np.unique(owners)]
         return both[np.argsort(-both.gains)[: settings.MOST_PEAKS]]
 

@@ -49,7 +49,7 @@ def unreached_modes(
     for mode in sorted(modes, key=lambda mode: -np.median(mode.log_l)):
         if plan.reference:
             log_weights = mode.log_l - plan.reference.log_relative(space, mode.points)
-            unreached = np.median(log_weights) > plan.log_pivot + 2 * settings.MATERIAL
+            unreached = bool(np.median(log_weights) > plan.log_pivot + 2 * settings.MATERIAL)
         else:
             unreached = mode.beats(space, sample)
         if unreached and np.median(mode.log_l) > lowest:
