@@ -193,18 +193,30 @@ def test_effects_kept_as_parameters_give_the_same_answer(monkeypatch):
     ("family", "response"),
     [("probit", "hit"), ("negbin", "count"), ("ordinal", "rank"), ("student-t", "y")],
 )
-def test_the_gradient_of_crossed_effects_matches_differences(family, response):
+@pytest.mark.parametrize("centred", [False, True])
+def test_the_gradient_of_crossed_effects_matches_differences(family, response, centred):
     formula, prior = f"{response} ~ x + (x + se | a) + (1 | b)", {"var(b)": ml.HalfNormal(1)}
     model = regression(TABLE, formula, family=family, prior=prior)
+    model = model.reduction.model if centred else model
     points, step = np.random.default_rng(0).normal(size=(2, 3, model.space.ndim)) / 2
     if family == "student-t":
         points[:, 2] = 1.3  # noise of the data's own size
     above, below = (model.space.values(points + each * step) for each in (1e-6, -1e-6))
-    gradient = model.log_likelihood.gradient(model.space.values(points))
+    gradient = model.gradient_of(model.space.values(points))
     moves = sum((gradient[n] * (above[n] - below[n])).reshape(3, -1).sum(axis=1) for n in above)
     np.testing.assert_allclose(
         moves, model.evaluate_values(above) - model.evaluate_values(below), rtol=1e-5
     )
+
+
+def test_a_hypothesis_holds_where_the_effects_stay_parameters():
+    formula = "count ~ x + (1 | b) + (1 | c)"
+    models = regressions(TABLE, [formula, f"{formula} where x > 0"], family="negbin")
+    table = ml.compare(models, tol=0.05, rng=0)
+    gain, error = table.log_bayes_factor(*reversed(models))
+    share = np.mean(table[formula].draws(4000, rng=0)["x"] > 0)
+    assert table.trusted
+    assert abs(gain - np.log(2 * share)) < 4 * error + 0.01
 
 
 def test_groups_with_no_noise_inside_them_are_not_trusted():

@@ -73,6 +73,9 @@ class NegativeBinomial(_WithParameters):
         slope = np.where(size > 1e5 * (1 + y + mean), near_poisson, -by_size * size**2)
         return {DISPERSION: slope @ weights}
 
+    def typical_weight(self, level: float, y: Floats) -> Floats:
+        return (y + 0.2) / (1 + y / 3)  # at a dispersion of a third
+
     def _size(self, like: Floats) -> Floats:
         return _along(1 / np.maximum(self.values[DISPERSION], LEAST_DISPERSION), like)
 
@@ -113,6 +116,9 @@ class Ordinal(_WithParameters):
         counts = weights[:, None] * (y[:, None] == np.arange(len(self.scores)))
         by_high, by_low = expit(eta - high) + by_gap, -expit(low - eta) - by_gap
         return {self.name: by_high @ counts[:, :-1] + by_low @ counts[:, 1:]}
+
+    def typical_weight(self, level: float, y: Floats) -> Floats:
+        return np.full(len(y), 0.25)  # The most, with many levels, is a third.
 
     def derived(self, coefficients: Values) -> Values:
         cuts = self.values[self.name] - coefficients.pop(INTERCEPT)[:, None]
@@ -164,6 +170,9 @@ class StudentT(_WithParameters):
         by_df = special.digamma((df + 1) / 2) - special.digamma(df / 2) - np.log1p(ratio)
         by_df = (by_df + by_log_sd / df) / 2
         return self.noise.gradient(self.values, by_log_sd @ weights) | {NOISE_DF: by_df @ weights}
+
+    def typical_weight(self, level: float, y: Floats) -> Floats:
+        return np.full(len(y), 2 / self.scale**2)  # if half the variance is noise
 
     def derived(self, coefficients: Values) -> Values:
         return coefficients | self.noise.derived(self.values)

@@ -46,6 +46,10 @@ class Link:
         first, second, _, _ = self.derivatives(eta, y)
         return first, -second
 
+    def typical_weight(self, level: float, y: Floats) -> Floats:
+        """Roughly that weight at the best fit, before any fit is made."""
+        return 0.75 * self.slope_and_weight(np.full(len(y), level), y)[1]  # The fit spreads eta.
+
     def gradient(self, eta: Floats, y: Floats, weights: Floats) -> Values:
         """Of the whole log likelihood, in the family's own parameters. `eta` is (batch, rows)."""
         return {}
@@ -115,6 +119,9 @@ class Poisson(Link):
 
     def constant(self, y: Floats, counts: Floats) -> Any:
         return -special.gammaln(y + 1) @ counts
+
+    def typical_weight(self, level: float, y: Floats) -> Floats:
+        return y + 0.2
 
     def derivatives(self, eta: Floats, y: Floats) -> Derivatives:
         falling = -np.exp(eta)

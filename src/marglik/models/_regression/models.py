@@ -89,7 +89,7 @@ def _model(name: str, design: Design, parts: Parts, predictor: Predictor | None)
         options["constraint"] = _constraint(design.formula, design.hypothesis, parts.coefficients)
     if len(response.values) <= MOST_MOCK_ROWS and parts.priors:
         options["mock"] = partial(_fitted, design, parts)
-    return Model(
+    model = Model(
         parts.priors,
         parts.log_likelihood,
         vectorized=True,
@@ -100,6 +100,9 @@ def _model(name: str, design: Design, parts: Parts, predictor: Predictor | None)
         predict=predictor,
         **options,
     )
+    if parts.reduction is not None:
+        model.reduction = parts.reduction(model.constraint)
+    return model
 
 
 def _constraint(

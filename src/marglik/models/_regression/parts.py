@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from marglik.arrays import Floats, Values
+from marglik.model import Reduction
 from marglik.models._regression.links import Link
 from marglik.models._regression.priors import Coefficients
 from marglik.models._regression.scatter import Scatter
@@ -23,3 +24,4 @@ class Parts:
     reviews: Sequence[Callable[[Any], Sequence[Caveat]]] = ()
     other_prior_names: Sequence[str] = ()  # which `prior=` may use
     options: Mapping[str, Any] = field(default_factory=dict)  # further keywords of Model
+    reduction: Callable[[Any], Reduction] | None = None  # takes the constraint, if there is one

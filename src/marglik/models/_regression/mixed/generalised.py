@@ -15,6 +15,7 @@ from marglik.models._regression.glm import Setup
 from marglik.models._regression.laplace import laplace
 from marglik.models._regression.links import LINKS
 from marglik.models._regression.mixed.batches import chunks, joined
+from marglik.models._regression.mixed.centring import PartlyCentred
 from marglik.models._regression.mixed.elimination import CHUNK_CELLS, sparse_design
 from marglik.models._regression.mixed.joint import Joint
 from marglik.models._regression.mixed.quadrature import Quadrature
@@ -50,6 +51,7 @@ def generalised_parts(design: Design, choices: Choices) -> Parts:
     options: dict[str, Any] = {"labels": effect_labels(design)}
     likelihood: Quadrature | Joint | None = _quadrature(setup, spreads, priors)
     effects: Callable[[Values], list[Floats]]
+    reduction = None
     if isinstance(likelihood, Quadrature):
         reviews, effects = [partial(_review, likelihood)], partial(_listed, likelihood.draws)
     else:
@@ -57,6 +59,8 @@ def generalised_parts(design: Design, choices: Choices) -> Parts:
         reviews, effects = [], likelihood.effects
         priors |= likelihood.priors
         options["gradient"] = likelihood.gradient
+        weights = setup.rows.weights * setup.link.typical_weight(setup.level, setup.rows.y)
+        reduction = partial(PartlyCentred, likelihood, priors, weights)
     derived = partial(_derived, setup, spreads, effects if keeps_effects(design) else None)
     return Parts(
         *(priors, likelihood, setup.coefficients, setup.link, derived),
@@ -64,6 +68,7 @@ def generalised_parts(design: Design, choices: Choices) -> Parts:
         reviews=reviews,
         other_prior_names=[name for each in spreads for name in each.accepted],
         options=options,
+        reduction=reduction,
     )
 
 

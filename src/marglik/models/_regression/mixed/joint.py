@@ -67,8 +67,7 @@ class Joint:
             by_effect = (self.designs[name].T @ by_eta.T).T.reshape(standard.shape)
             gradient[name] = (by_effect * sds) @ root
             by_sd = (by_effect * (standard @ root.mT)).sum(axis=1)
-            by_sd /= np.where(spread.is_variance, 2 * sds[:, 0], 1)
-            gradient |= dict(zip(spread.sd_names, by_sd.T, strict=True))
+            gradient |= spread.gradient(values, by_sd)
             if spread.correlations:
                 by_matrix = (1 - RIDGE) * _through_cholesky(root, (by_effect * sds).mT @ standard)
                 for key, block in spread.correlations.items():

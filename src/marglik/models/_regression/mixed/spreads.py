@@ -100,6 +100,11 @@ class Spread:
         given = np.column_stack([values[name] for name in self.sd_names])
         return np.maximum(np.where(self.is_variance, np.sqrt(given), given), self.least)
 
+    def gradient(self, values: Values, by_sd: Floats) -> Values:
+        """In the parameters, some of which may be variances, from that in the (batch, q) sds."""
+        slopes = by_sd / np.where(self.is_variance, 2 * self.sds(values), 1)
+        return dict(zip(self.sd_names, slopes.T, strict=True))
+
     def correlation(self, values: Values) -> Floats:
         size = len(self.sd_names)
         matrix = np.tile(np.eye(size), (len(values[self.sd_names[0]]), 1, 1))
