@@ -106,6 +106,7 @@ MIXED = {
     "e": lambda p: ml.Normal(p["a"], p["s"], shape=2),
     "l": lambda p: ml.LogNormal(p["e"][0], 1),
     "u": lambda p: ml.Uniform(0, p["l"]) if p["k"] > 2 else ml.HalfCauchy(p["s"]),
+    "v": lambda p: ml.MultivariateNormal(p["a"], p["s"] * np.eye(3) + 0.5, shape=2),
     "g": stats.weibull_min([1.5, 2]),
     "t": ml.StudentT(3),
     "o": ml.Ordered(ml.LogUniform(1, 9), 3, shape=2),

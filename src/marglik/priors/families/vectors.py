@@ -78,6 +78,9 @@ class VectorPrior(Prior):
 class MultivariateNormal(VectorPrior):
     """A normal prior on a vector."""
 
+    natural = "value"
+    natural_is_linear = True
+
     def __init__(self, mean: ArrayLike, covariance: ArrayLike, *, shape: Shape = None) -> None:
         self.arguments = {"mean": mean, "covariance": covariance, "shape": shape}
         with self._deferring_problems():
@@ -118,6 +121,24 @@ class MultivariateNormal(VectorPrior):
             inverse = np.linalg.inv(root)
             slopes.append((covariance, inverse.mT @ (inner * (1 - 0.5 * np.eye(size))) @ inverse))
         return slopes
+
+    def to_chart(self, z: Floats, mask: Bools) -> tuple[Floats, Floats]:
+        """The root is triangular, so an element's value can replace its latent alone."""
+        x = self._from_latent(z).reshape(z.shape)
+        return np.where(mask, x, z), self._log_slopes(len(z), mask)
+
+    def from_chart(self, points: Floats, mask: Bools) -> tuple[Floats, Floats]:
+        z, is_value = points.reshape(len(points), *self.shape).copy(), mask.reshape(self.shape)
+        offsets = z - self._mean
+        for index in range(self.latents_each):
+            row = self._root[..., index, :]
+            own = offsets[..., index] - np.vecdot(row[..., :index], z[..., :index])
+            z[..., index] = np.where(is_value[..., index], own / row[..., index], z[..., index])
+        return z.reshape(points.shape), self._log_slopes(len(points), mask)
+
+    def _log_slopes(self, n: int, mask: Bools) -> Floats:
+        logs = np.broadcast_to(np.log(np.linalg.diagonal(self._root)), (n, *self.shape))
+        return np.where(mask, logs.reshape(n, self.n_latent), 0.0)
 
     def _latents(self, x: Floats, rng: Any = None) -> Floats:
         offset = x - self._mean
