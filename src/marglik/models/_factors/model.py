@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from marglik.arrays import Floats
+from marglik.engines.choose import MOST_FOR_THE_WIDER_SEARCH
 from marglik.errors import InputError, PriorError
 from marglik.model import Model
 from marglik.models._factors.axes import fitted_triangle, rough_fit
@@ -18,6 +20,7 @@ from marglik.models._factors.moments import (
     moments_of_rows,
     per_variable,
 )
+from marglik.models._factors.peaks import FreeFactors
 from marglik.models._factors.structure import (
     check_can_correlate,
     is_confirmatory,
@@ -111,6 +114,10 @@ def factor_model(
     """
     (p, k), spread = pattern.shape, moments.spread
     notes = [*moments.notes, f"The variables, in order: {', '.join(moments.names)}."]
+    is_plain = np.isnan(pattern).all() and all(
+        each is None for each in (loading_sd, factor_variance, noise)
+    )
+    is_large = p * (k + 1) - k * (k - 1) // 2 > MOST_FOR_THE_WIDER_SEARCH
     if noise is None:
         noise = LogNormal(np.log(NOISE_SHARE * spread**2), NOISE_SD_LOG)
         notes.append(f"Each noise prior's median is {NOISE_SHARE} of its column's variance.")
@@ -137,7 +144,8 @@ def factor_model(
             f"With {p} variables, {counted_factors(k)} cannot be identified: the evidence stands, "
             "but the estimates lean on the priors."
         )
-    return Model(
+    build = partial(FreeFactors, moments) if k and is_plain and is_large else Model
+    return build(
         prior,
         covariance.log_likelihood,
         gradient=covariance.gradient,
