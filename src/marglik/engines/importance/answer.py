@@ -170,5 +170,5 @@ def _unsearched_error(state: State) -> float:
     peaks, log_l = state.search.peaks, state.search.broad_sample.log_l
     if not len(log_l):
         return np.inf
-    top = (peaks.log_p - log_prior(peaks.z)).max(initial=log_l.max())
+    top = peaks.log_l.max(initial=log_l.max())
     return max(1 + peaks.z.shape[1] / 10, float(np.sqrt(2 * (top - np.median(log_l)))))

@@ -17,7 +17,7 @@ from marglik.engines.importance.answer import answer_of, estimate_of, leads_of
 from marglik.engines.importance.checks.check import Finding
 from marglik.engines.importance.modes.angles import TurnedTarget
 from marglik.engines.importance.records import RECORDS
-from marglik.engines.importance.settings import DISCOVERY, MOST_RETRIES, SIZES
+from marglik.engines.importance.settings import MOST_RETRIES, SIZES
 from marglik.engines.importance.stages import (
     exploration,
     measurement,
@@ -60,22 +60,21 @@ def climb(run: Context, state: State) -> State:
 def temper(run: Context, state: State) -> State | None:
     if not exploration.can_temper(run, state):
         return _begin_fitting(run, exploration.last_climbs(run, state))
-    before = state.search.log_mass
+    before = state.search
     state, arrived = exploration.temper(run, state)
-    if state.search.log_mass > before + DISCOVERY:
+    if state.search.improves_on(before):
         state = targeted_search.repeat_all_but(None, state)
     return state.then("search" if arrived else "temper")
 
 
 def search(run: Context, state: State) -> State | None:
     """Targeted searches come first: they find cheaply what multistart needs luck for."""
-    before = state.search.log_mass
+    before = state.search
     if len(state.search.peaks) and not state.search.tasks:
         return targeted_search.plan(run, state)
     task = state.search.agenda[0] if state.search.agenda else None
     state = (targeted_search.next_task if task else mode_search.search_round)(run, state)
-    if state.search.log_mass > before + DISCOVERY:
-        # Each search was made about the best fit, and there is now a better one.
+    if state.search.improves_on(before):
         state = targeted_search.repeat_all_but(task, state).with_search(settled=False)
     if state.search.agenda:
         return state

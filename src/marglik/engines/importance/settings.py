@@ -38,9 +38,7 @@ TRIALS_PER_ELEMENT = 12  # of a scan; some of these also have the right phase, i
 FEWEST_TRIALS_PER_ELEMENT = 4  # a scan that the budget cuts below this is not finished
 FINE_SCAN = 100  # elements; once so many are scanned, further rounds of multistart add little
 FOREST_PEAK = 1e-4  # of the mass in peaks: the least that counts toward a forest of them
-DISCOVERY = (
-    2.0  # nats; a gain this large changes the best fit, so the searches about it are repeated
-)
+DISCOVERY = 2.0  # nats by which a new peak must outweigh the best, for the searches to be repeated
 MOST_REPEATS = 6  # of each targeted search, on average
 
 # Fitting
@@ -55,6 +53,7 @@ ANNEALING_VARIANCE = 300.0  # of the weights; above it, annealed draws are cheap
 
 # Measuring
 AIM = 0.72  # of tol: a pilot's variance is uncertain, and the audit adds to the error
+FIRST_PLAN = 500_000  # calls, after a scan; if more are needed, these say how many
 REACHED_SHARE = 1 / 30  # a weight above this share of the planned total is as good as unreached
 MOST_RETRIES = 5  # returns to fitting; a posterior that defeats these is reported, not chased
 LONGEST_EXTENSION = 4.0  # a measurement that needs more times its draws needs a better proposal

@@ -21,6 +21,7 @@ from marglik.engines.importance.samplers.tempering import Tempering
 from marglik.engines.importance.searches.resolution import Axis
 from marglik.engines.importance.searches.scan import n_elements
 from marglik.engines.importance.settings import (
+    DISCOVERY,
     FINE_SCAN,
     FOREST_PEAK,
     LARGEST_PILOT,
@@ -76,6 +77,12 @@ class Search:
         """Of the greatest peak, or of the cells, by Laplace's approximation."""
         in_cells = -np.inf if self.cells is None else self.cells.log_z
         return float(self.peaks.log_masses.max(initial=in_cells))
+
+    def improves_on(self, earlier: "Search") -> bool:
+        """Searches are made about the best fit, so they are worth repeating about a better one."""
+        gain = self.log_mass - earlier.log_mass
+        best, before = (each.peaks.log_l.max(initial=-np.inf) for each in (self, earlier))
+        return gain > DISCOVERY and (best > before + DISCOVERY / 2 or not self.is_scanned)
 
     @property
     def is_scanned(self) -> bool:

@@ -92,7 +92,7 @@ def _at_home(state: State, cloud: Cloud | Peaks) -> Bools:
     home, top = np.ones(len(cloud), bool), state.search.peaks[:1]
     for axis in state.search.axes:
         width = np.linalg.norm(top.roots[0, axis.column])
-        if axis.total > FINE_SCAN and width < NARROW_PEAK:
+        if top.converged[0] and axis.total > FINE_SCAN and width < NARROW_PEAK:
             home &= np.abs(cloud.z[:, axis.column] - top.z[0, axis.column]) < HOME_WIDTHS * width
     return home if home.any() else ~home
 
@@ -100,9 +100,9 @@ def _at_home(state: State, cloud: Cloud | Peaks) -> Bools:
 def _pieces_elsewhere(run: Context, state: State, sample: Cloud) -> list[Piece]:
     peaks, others = state.search.peaks, sample[~_at_home(state, sample)]
     peaks = peaks[peaks.converged & ~_at_home(state, peaks)][:MOST_COMPONENTS]
-    if not len(peaks) or len(others) < 10 * run.space.ndim:
+    if len(others) < 10 * run.space.ndim:
         return []
-    seeds = [peaks.piece(run.space).normalised()]
+    seeds = [peaks.piece(run.space).normalised()] if len(peaks) else list(state.fit.seeds)
     return fit_pieces(run.space, others.distinct().counted(), seeds, True, False, run.rng)
 
 

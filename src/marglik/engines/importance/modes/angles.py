@@ -54,7 +54,7 @@ class Turn:
         if not len(self.columns):
             return peaks
         z, roots = carried(self, peaks.z, peaks.roots)
-        return Peaks(z, peaks.log_p - log_prior(peaks.z) + log_prior(z), roots, peaks.converged)
+        return Peaks(z, peaks.log_l + log_prior(z), roots, peaks.converged)
 
 
 @dataclass(frozen=True)

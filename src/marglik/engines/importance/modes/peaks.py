@@ -8,7 +8,7 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats
 from marglik.engines.contract import Target
-from marglik.engines.importance.cloud import Cloud, finite_rows
+from marglik.engines.importance.cloud import Cloud, finite_rows, log_prior
 from marglik.engines.importance.modes.climbing import Climbers
 from marglik.engines.importance.proposals.charts import (
     bounded_chart,
@@ -68,6 +68,10 @@ class Peaks:
         """The true peaks that matter in a posterior of this mass, alone or as one of many alike."""
         floor = min(log_z - 5, self.log_masses.max(initial=-np.inf) - 3)
         return self[self.converged & (self.log_masses > floor)]
+
+    @property
+    def log_l(self) -> Floats:
+        return self.log_p - log_prior(self.z)
 
     @property
     def log_masses(self) -> Floats:

@@ -114,11 +114,14 @@ class Network:
         chunks = [
             slice(at, at + 2 * CACHE_COLUMNS) for at in range(0, len(noise), 2 * CACHE_COLUMNS)
         ]
-        parts = [self._colour(noise[c], rng, None if chosen is None else chosen[c]) for c in chunks]
+        parts = [
+            self._unwhiten_rows(noise[c], rng, None if chosen is None else chosen[c])
+            for c in chunks
+        ]
         x, log_chance = map(np.concatenate, zip(*parts, strict=True))
         return x, log_chance
 
-    def _colour(
+    def _unwhiten_rows(
         self, noise: Floats, rng: np.random.Generator, chosen: Ints | None
     ) -> tuple[Floats, Floats]:
         size, ndim = noise.shape

@@ -6,7 +6,7 @@ import numpy as np
 
 from marglik.arrays import Floats
 from marglik.engines.contract import Target
-from marglik.engines.importance.cloud import Cloud, log_prior
+from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.components import Components
 from marglik.engines.importance.modes.peaks import Allowance, Peaks, climb
 from marglik.priors.spaces.space import LatentSpace
@@ -25,7 +25,7 @@ class Ground:
     @property
     def best_fit(self) -> Floats:
         """The peak of highest likelihood, which has more switched on than a broad one."""
-        return self.peaks.z[(self.peaks.log_p - log_prior(self.peaks.z)).argmax()]
+        return self.peaks.z[self.peaks.log_l.argmax()]
 
     def affords(self, calls: float) -> bool:
         """If not, the search counts as cut short."""

@@ -25,9 +25,10 @@ PLATEAU = 0.4  # a ripple's second difference reaches this much of its limit in 
 STEPPED_GROWTH, STEPPED_REACH = 3.5, 1.5
 LINK_TRIALS = 12
 LINK_DISTANCE = (4, 12)  # resolution elements
-BASIN_PROBES = 48
+BASIN_PROBES = 300
 BROAD_BASIN = 1 / 6  # of a prior
 MEASURED_BASIN = 3 / BASIN_PROBES
+PEAK_SPAN = 2.2  # elements
 EDGE = 1e-9
 
 
@@ -132,7 +133,7 @@ def linked_axes(ground: Ground, axes: tuple[Axis, ...]) -> tuple[tuple[Axis, ...
 
     Two are linked if the best fit's peak along one is gone once the other is moved off its own.
     An axis along which half of the signal survives over a broad basin, as a phase, needs no link:
-    the trials in each element of the other will cover it. If its basin is only a little narrower,
+    the trials in each element of the other will cover it. If its basin is narrower,
     it is given just the elements that make up the difference. So the axes are returned too.
     """
     pairs = [
@@ -169,6 +170,6 @@ def linked_axes(ground: Ground, axes: tuple[Axis, ...]) -> tuple[tuple[Axis, ...
         labels[labels == labels[pair[1]]] = labels[pair[0]]
         if basin.max() >= MEASURED_BASIN:
             broader, elements = pair[basin.argmax()], 1 + 1 / basin.max() - 1 / BROAD_BASIN
-            coarse[broader] = axes[broader].at_most(elements)
+            coarse[broader] = axes[broader].at_most(PEAK_SPAN * elements)
     sets = [rows for label in set(labels) if len(rows := np.flatnonzero(labels == label)) > 1]
     return tuple(coarse), list(sets)

@@ -16,12 +16,11 @@ from marglik.engines.importance.cloud import finite_rows, log_prior
 from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.proposals.charts import carried
 from marglik.engines.importance.searches.ground import Ground
-from marglik.engines.importance.searches.resolution import Axis, latent_of
+from marglik.engines.importance.searches.resolution import PEAK_SPAN, Axis, latent_of
 from marglik.engines.importance.settings import FEWEST_TRIALS_PER_ELEMENT, TRIALS_PER_ELEMENT
 from marglik.numerics.sequences import kronecker
 
 MOST_JOINT_AXES = 3  # no grid in more can be afforded, so further ones are only sampled
-PEAK_SPAN = 2.2  # elements
 FEWEST_TRIALS = 1000
 GENERATION = (200, 4000)
 PARENT_SHARE = 0.05

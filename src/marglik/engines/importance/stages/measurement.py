@@ -17,6 +17,7 @@ from marglik.engines.importance.running_estimate import RunningEstimate
 from marglik.engines.importance.settings import (
     AIM,
     BLIND_SPOT,
+    FIRST_PLAN,
     LONGEST_EXTENSION,
     LOOSEST_FIT,
     REACHED_SHARE,
@@ -71,6 +72,8 @@ def audit(run: Context, state: State) -> tuple[State, Finding] | None:
     start = walkers.subset(count // 2, run.rng)
     start += trial.pilot.kept.resampled(count - len(start), run.rng)
     report, ends = run_test_chains(state.chains(run, start), trial.sampler, steps)
+    if state.search.is_scanned:  # One draw on a minor peak can inflate a pilot's variance a lot.
+        planned = min(planned, FIRST_PLAN // trial.sampler.cost)
     state = state.with_fit(walkers=ends.weighted(0.0) + walkers[count:]).with_measurement(
         audit=report, draws=RunningEstimate.empty(run.space.ndim), planned=planned
     )
