@@ -96,6 +96,25 @@ def test_two_exponentials_count_both_labellings(second, term, height):
         assert (draws["k sorted"] == np.minimum(draws["k"], draws["m"])).all()
 
 
+def test_labellings_that_cannot_be_folded_are_all_visited():
+    y = 2 * np.exp(-0.4 * T) + 3 * np.exp(-4 * T) + 0.05 * NOISE
+    prior = {"k": ml.LogUniform(0.05, 20), "m": ml.LogNormal(0, 1.5)}
+    prior |= dict.fromkeys("ab", ml.Normal(0, 5))
+    model = curve({"t": T, "y": y}, "y ~ a*exp(-k*t) + b*exp(-m*t)", prior=prior, errors=0.05)
+    k, m = log_grid(0.05, 20, 300), stats.lognorm.ppf(middles(0, 1, 300), 1.5)
+    columns = [np.exp(-k[:, None, None] * T), np.exp(-m[:, None] * T)]
+    assert not model.reduction.folds
+    assert_agrees(ml.evidence(model, rng=0), log_mean(over_amplitudes(columns, y, 0.05, 5)))
+
+
+def test_too_many_labellings_are_not_trusted():
+    formula = "y ~ " + " + ".join(f"exp(-(t - c{i})^2 * 20)" for i in range(6))
+    prior = {f"c{i}": ml.Uniform(0, 5 + i / 10) for i in range(6)}
+    model = curve({"t": T, "y": 1 + np.sin(8 * T)}, formula, prior=prior, errors=0.5)
+    with pytest.warns(ml.UntrustedResultWarning, match="labellings_not_counted"):
+        ml.evidence(model, max_calls=2000, rng=0)
+
+
 def test_a_blind_sinusoid_counts_both_signs_of_its_amplitude():
     rng = np.random.default_rng(2)
     t = np.sort(rng.uniform(-20, 20, 30))

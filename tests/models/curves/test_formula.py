@@ -9,7 +9,7 @@ from marglik.models._curves.formula import read_expression, read_formula
 from marglik.models._curves.labellings import groups_in
 
 X = np.array([0.5, 1.0, 2.0])
-COLUMNS = ["y", "x", "Time (s)", "body.mass", "T [K]"]
+COLUMNS = ["y", "x", "Time (s)", "body.mass", "T \uff08K\uff09"]
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ _SYNONYMS = {
 _NUMERAL = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _NAME = r"[^\W\d²³](?:[^\W²³]|\.(?=\w))*"
 _QUOTED = "`[^`]+`|'[^']+'|\"[^\"]+\""
-_UNIT = re.compile(r"\s*(\([^()]*\)|\[[^][]*\])$")
+_UNIT = re.compile(r"\s*([(\uff08][^()\uff08]*[)\uff09]|\[[^][]*\])$")
 _MODULE = re.compile(r"^(np|numpy|math)\.")
 
 
