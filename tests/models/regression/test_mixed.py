@@ -144,7 +144,7 @@ def log_terms(family, point, eta, y):
     [
         ("logistic", "hit ~ x + (1 | a)"),
         ("logistic", "hit ~ x + (x | a)"),
-        ("poisson", "count ~ x + (x || a)"),
+        ("poisson", "count ~ x + (1 | a)"),
         ("negative-binomial", "count ~ x + (1 | a)"),
         ("student-t", "y ~ x + (1 | a)"),
     ],
