@@ -305,9 +305,10 @@ def test_threads_do_not_share_the_current_point(run, conditional):
 
 
 @pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
-def test_a_saved_result_does_not_stand_in_for_a_run(run):
+@pytest.mark.parametrize("max_calls", [1500, 6000], ids=["in the search", "after it"])
+def test_a_saved_result_does_not_stand_in_for_a_run(run, max_calls):
     priors = {"a": prior.Normal(0, 1)}
-    short = run(seen(a=2), priors, max_calls=1500, save=True)
+    short = run(seen(a=2), priors, max_calls=max_calls, tol=1e-4, save=True)
     assert short.meta_data["marglik"]["stop_reason"] == "max_calls"
     finished = run(seen(a=2), priors, save=True)
     assert_evidence(finished, stats.norm.logpdf(2, 0, np.sqrt(2)))
