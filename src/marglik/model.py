@@ -213,13 +213,13 @@ class Model:
         self, values: Values, wanted: str | None, batch_size: int | None = None
     ) -> tuple[Floats, Values]:
         """As `Target.gradients`, along the values. Neither function sees a point that breaks the
-        constraint, and the gradient there is NaN."""
+        constraint, and the gradient there is zero."""
         n = count_rows(values)
         rows = np.arange(n) if self.constraint is None else np.flatnonzero(self._allowed(values, n))
         if len(rows) == n:
             return self._with_gradient(values, wanted, batch_size)
         stated = np.full(n, -np.inf)
-        slopes = {name: np.full(value.shape, np.nan) for name, value in values.items()}
+        slopes = {name: np.zeros(value.shape) for name, value in values.items()}
         if len(rows):
             stated[rows], found = self._with_gradient(take_rows(values, rows), wanted, batch_size)
             for name, slope in found.items():

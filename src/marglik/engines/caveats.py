@@ -60,6 +60,15 @@ def funnel_not_followed() -> Caveat:
     )
 
 
+def divergences(share: float) -> Caveat:
+    return Caveat(
+        "posterior_not_covered",
+        f"{share:.0%} of the test chains' trajectories broke down, so part of the posterior is too "
+        "narrow for the draws to enter.",
+        "Sum out any parameters that have a scale each, as under a horseshoe prior.",
+    )
+
+
 def wraps_around() -> Caveat:
     return Caveat(
         "posterior_not_covered",

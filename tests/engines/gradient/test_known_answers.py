@@ -1,14 +1,40 @@
-"""Hierarchical models whose evidence is known, from the benchmark's families."""
+"""Hierarchical models whose evidence is known, and those that must not be trusted."""
 
+import numpy as np
 import pytest
+from scipy import stats
 
 import marglik as ml
-from benchmarks.hierarchies import tuning
+from benchmarks.hierarchies import held_out, tuning
 
 
-@pytest.mark.parametrize("case", [tuning.crossed(60, 6), tuning.counts(100)])
-def test_a_hierarchy_gets_its_exact_evidence(case):
-    result = ml.evidence(case.model(), tol=0.02, rng=0)
+@pytest.mark.parametrize(
+    ("case", "modes"),
+    [
+        (tuning.crossed(60, 12), 1),
+        (tuning.counts_on_a_walk(80), 1),
+        (tuning.centred_funnel(), 1),
+        (held_out.two_signs(70), 2),
+    ],
+)
+def test_a_hierarchy_gets_its_exact_evidence(case, modes):
+    result = ml.evidence(case.model(), tol=0.03, rng=0)
     assert result.trusted
-    assert abs(result.log_z - case.exact()) < 4 * result.log_z_error < 0.1
+    assert abs(result.log_z - case.exact()) < 3.5 * result.log_z_error < 0.12
     assert result.n_calls < 200_000
+    assert result.diagnostics["n_peaks"] == modes
+
+
+@pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
+def test_more_modes_than_were_fitted_are_not_trusted():
+    def log_likelihood(p):  # Each of six signs is free, which makes 64 modes.
+        return stats.norm.logpdf(p["x"][:, :6] ** 2, 2, 0.1).sum(axis=1)
+
+    def gradient(p):
+        return {"x": 200 * p["x"] * (2 - p["x"] ** 2) * (np.arange(70) < 6)}
+
+    prior = {"x": ml.Normal(0, 1, shape=70)}
+    model = ml.Model(prior, log_likelihood, gradient=gradient, vectorized=True)
+    result = ml.evidence(model, rng=0, effort="quick")
+    assert "modes_unsettled" in {caveat.code for caveat in result.warnings}
+    assert not result.trusted

@@ -8,12 +8,13 @@ from marglik.arrays import Floats
 from marglik.engines import caveats
 from marglik.engines.contract import Estimate, Leads
 from marglik.engines.gradient.density import as_latents
-from marglik.engines.gradient.settings import BLIND_SPOT, MOST_UNSEEN
-from marglik.engines.gradient.stages.search import is_unsettled
+from marglik.engines.gradient.settings import MOST_UNSEEN
+from marglik.engines.gradient.stages.search import is_unsettled, votes_placed
 from marglik.engines.gradient.state import Measurement, Mode, State
 from marglik.engines.importance.checks import audit
 from marglik.engines.importance.checks.given_draws import resembles
 from marglik.engines.importance.cloud import Cloud
+from marglik.engines.importance.modes.peaks import Peaks
 from marglik.numerics.weights import log_sum, normalised
 from marglik.priors.spaces.space import LatentSpace
 from marglik.verdict import Caveat
@@ -30,7 +31,7 @@ class Answer:
 
 def verdict_on(trial: Measurement) -> tuple[float, tuple[Caveat, ...]]:
     assert trial.audit is not None
-    allowance = np.hypot(BLIND_SPOT * trial.draws.sampling_error, trial.unseen)
+    allowance = np.hypot(trial.audit.blind_spot, trial.unseen)
     error, doubts = audit.verdict(trial.draws, replace(trial.audit, blind_spot=allowance))
     if trial.unseen > MOST_UNSEEN:
         doubts.append(caveats.funnel_not_followed())
@@ -88,7 +89,10 @@ def estimate_of(space: LatentSpace, state: State) -> Estimate:
     if leads.to_confirm and leads.draws is not None and len(posterior):
         blank = np.zeros(len(leads.draws))
         given = Cloud(leads.draws, blank, blank if leads.log_weights is None else leads.log_weights)
-        doubts += () if resembles(given, posterior) else (caveats.draws_mismatch(),)
+        # Chains seldom cross between modes, so the draws need resemble only one.
+        parts = [posterior, *(m.measurement.draws.kept for m in state.modes if m.measurement)]
+        alike = any(resembles(given, part, Peaks.none(space.ndim)) for part in parts if len(part))
+        doubts += () if alike else (caveats.draws_mismatch(),)
     points = posterior.z, posterior.log_w, posterior.log_l
     return Estimate(answer.log_z, answer.error, *points, doubts, _diagnostics(state))
 
@@ -99,7 +103,7 @@ def _diagnostics(state: State) -> dict[str, float | Floats]:
     if len(masses) > 1:
         found["second_peak_drop"] = masses[-1] - masses[-2]
     if state.search.is_over and not state.search.leads.searched:
-        found["smallest_basin"] = min(1.0, MISSED_BASIN / state.search.votes)
+        found["smallest_basin"] = min(1.0, MISSED_BASIN / votes_placed(state))
     draws = [m.measurement.draws for m in state.modes if m.measurement is not None]
     if draws := [each for each in draws if each.n_allowed]:
         shares = normalised(np.array([each.log_z for each in draws]))

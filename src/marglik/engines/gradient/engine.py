@@ -1,10 +1,10 @@
 """The whole course of a run with a gradient, and the reason for each turn.
 
-                          +-- a stray --+
-                          v             |
-    scatter -> temper -> fit -------> gather -> tune -> audit -> measure -> done
-                          ^                                         |
-                          +------------- missed ground -------------+
+                          +----- a stray -----+
+                          v                   |
+    scatter -> temper -> fit -> gather -> winnow -> tune -> audit -> measure -> done
+                          ^                                             |
+                          +--------------- missed ground ---------------+
 
 Each function below runs one stage and picks the next. It gives None if the budget is too small.
 """
@@ -18,7 +18,7 @@ from marglik.engines.contract import Effort, Estimate, Leads, Status, Target
 from marglik.engines.gradient.answer import answer_of, estimate_of, leads_of
 from marglik.engines.gradient.density import Density
 from marglik.engines.gradient.records import RECORDS
-from marglik.engines.gradient.settings import MOST_RETRIES, MOST_ROUNDS, SIZES
+from marglik.engines.gradient.settings import MOST_RETRIES, SIZES
 from marglik.engines.gradient.stages import measurement, refinement, search
 from marglik.engines.gradient.state import Context, Search, Stage, State
 from marglik.engines.gradient.walkers import Walkers
@@ -38,7 +38,7 @@ def fit(run: Context, state: State) -> State:
     assert state.fit is not None
     if not state.search.is_over and (known := search.known_mode(run, state)) is not None:
         return search.merged(state, known).then("gather")  # The stray was only slow.
-    refined, is_done = refinement.refine(run, state.fit, is_last=state.fit.rounds >= MOST_ROUNDS)
+    refined, is_done = refinement.refine(run, state.fit, state.floor)
     state = replace(state, fit=refined)
     if not is_done:
         return state
@@ -48,8 +48,12 @@ def fit(run: Context, state: State) -> State:
 
 def gather(run: Context, state: State) -> State:
     state, is_done = search.gather(run, state)
-    if not is_done:
-        return state
+    return state.then("winnow") if is_done else state
+
+
+def winnow(run: Context, state: State) -> State:
+    if not search.strays_may_be_left(state):
+        state = search.winnow(run, state)
     if search.strays_may_be_left(state) or state.search.passes >= run.sizes.passes:
         return state.with_search(is_over=True, homing=None).then("tune")
     return search.follow_a_stray(run, state).then("fit")
@@ -105,6 +109,7 @@ STAGES: dict[Stage, tuple[Callable[[Context, State], State | None], str]] = {
     "temper": (temper, "explore"),
     "fit": (fit, "fit"),
     "gather": (gather, "search"),
+    "winnow": (winnow, "search"),
     "tune": (tune, "fit"),
     "audit": (audit, "check"),
     "measure": (measure, "measure"),

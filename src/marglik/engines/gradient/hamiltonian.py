@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from marglik.arrays import Floats
+from marglik.arrays import Bools, Floats
 from marglik.engines.gradient.density import Density, Points
 from marglik.engines.gradient.maps.transport import Transport, log_normal
 from marglik.numerics.weights import log_sum
@@ -17,8 +17,9 @@ from marglik.numerics.weights import log_sum
 TURN = 1.3  # radians; near a quarter turn, which gives an independent draw
 MOST_STEPS = 16
 WIDEST_ANGLE = 0.8  # with one step to a transition, chains seldom enter a tail that the map lacks
-ACCEPTANCE = 0.8
-SHARE_OF_SHORT_STEPS = 0.08  # they let chains into, and out of, places too stiff for the usual one
+ACCEPTANCE, DIVERGENT = 0.8, 1e-8
+# Short steps let chains into, and out of, places that are too stiff for the usual one.
+SHARE_OF_SHORT_STEPS, SHORTEST_STEP = 0.1, 0.03
 # The share of a hub's precision that the lure takes away, and the nats at which it levels off.
 LURE, STRONGEST_LURE = 0.9, 10.0
 # Latents stay within the first of these, or within the second beyond the farthest draw.
@@ -75,11 +76,14 @@ class Kernel:
 
     def move(
         self, density: Density, start: Points, rng: np.random.Generator, beta: float = 1.0
-    ) -> tuple[Points, Floats]:
-        """One transition at normal^(1 - beta) posterior^beta, and each chance of acceptance."""
+    ) -> tuple[Points, Floats, Bools]:
+        """One transition at normal^(1 - beta) posterior^beta.
+
+        Also each chance of acceptance, and whether each trajectory broke down.
+        """
         n = len(start)
         factors = rng.uniform(0.8, 1.2, n)
-        factors *= np.where(rng.random(n) < SHARE_OF_SHORT_STEPS, 10 ** -rng.random(n), 1)
+        factors *= np.where(rng.random(n) < SHARE_OF_SHORT_STEPS, SHORTEST_STEP ** rng.random(n), 1)
         angles = (self.angle * factors)[:, None]
         cos, sin, kick = np.cos(angles), np.sin(angles), beta * angles
         x, momenta = start.x, rng.standard_normal(start.x.shape)
@@ -98,5 +102,6 @@ class Kernel:
         momenta += 0.5 * kick * self._force(x, end.slopes)
         after = self._log_joint(end, momenta, beta)
         chances = np.nan_to_num(np.exp(np.minimum(after - before, 0)))
+        diverged = (chances < DIVERGENT) & np.isfinite(end.stated)  # A forbidden end is no fault.
         end.restore(rng.random(n) >= chances, start)
-        return end, chances
+        return end, chances, diverged

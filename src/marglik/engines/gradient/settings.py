@@ -26,7 +26,7 @@ MOST_STARTS_TRIED = 20_000  # before concluding that nothing is allowed
 LONGEST_HOMING = 32  # transitions in which a walker may reach a fitted mode
 FEWEST_ARRIVALS = 3  # a mode that fewer walkers found suggests others that none did (Good 1953)
 DRY_PASSES = 3  # that find nothing that matters, before the other strays are left
-LEAST_SHARE_HOME = 0.25  # of the walkers, for the rest to be left at all
+LEAST_SHARE_HOME = 1 / 8  # of the walkers; where fewer reach the mass, the ground is too rugged
 NEGLIGIBLE_MODE = 10.0  # nats below the best
 
 # Fitting
@@ -44,8 +44,10 @@ ANNEALED_VARIANCE = 0.5  # of the log weights; more saves few calls, and lengthe
 FEWEST_TRANSITIONS, MOST_TRANSITIONS = 2, 2000  # some are needed to reach tails that the map lacks
 MOST_PILOTS = 4
 FEWEST_DRAWS = 1024
-AIM = 0.85  # of tol
-BLIND_SPOT = 0.4  # of the error: the mass that tails too thin for the test chains may hold
-MOST_UNSEEN = 0.02  # of the posterior; a rough allowance for more than this is not to be trusted
+AIM = 0.82  # of tol
+BLIND_SPOT = 0.45  # of tol: the mass that tails too thin for the test chains may hold
+USUAL_TOL = 0.01  # a larger one shortens no check, so it does not widen the blind spot
+MOST_DIVERGENT = 0.05  # of the test chains' trajectories; more show a wall that hides mass
+MOST_UNSEEN = 0.03  # of the posterior; a rough allowance for more than this is not to be trusted
 MOST_RETRIES = 2  # returns to fitting; a posterior that defeats these is reported, not chased
 LONGEST_EXTENSION = 4.0  # times its draws

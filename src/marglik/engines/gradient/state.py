@@ -5,18 +5,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from marglik.arrays import Floats
+from marglik.arrays import Floats, Ints
 from marglik.engines.contract import Leads
 from marglik.engines.gradient.annealing import Annealer
 from marglik.engines.gradient.density import Density
 from marglik.engines.gradient.hamiltonian import Kernel
-from marglik.engines.gradient.settings import NEGLIGIBLE_MODE, Sizes
+from marglik.engines.gradient.maps.transport import Transport
+from marglik.engines.gradient.settings import MOST_UNSEEN, NEGLIGIBLE_MODE, Sizes
 from marglik.engines.gradient.walkers import Walkers
 from marglik.engines.importance.checks.audit import Audit
 from marglik.engines.importance.running_estimate import RunningEstimate
 from marglik.verdict import Caveat
 
-Stage = Literal["scatter", "temper", "fit", "gather", "tune", "audit", "measure", "done"]
+Stage = Literal["scatter", "temper", "fit", "gather", "winnow", "tune", "audit", "measure", "done"]
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,15 @@ class Summary:
     spreads: Floats
     log_w: Floats  # their weights under the map in which they moved
     farthest: Floats  # the largest squared length, and the largest element, of their points
-    unseen: float  # the share of the posterior that may lie past the tails of that map
+    # Looks at the share of the posterior that may lie past the map's tails, since it was plain.
+    unseen: tuple[float, ...]
+
+    @property
+    def share_unseen(self) -> float:
+        """One look is noisy."""
+        if len(self.unseen) < 3:
+            return max(self.unseen[-1], 0.4 * min(self.unseen[0], MOST_UNSEEN))
+        return float(np.median(self.unseen[-3:]))
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,8 @@ class Fit:
     chains: Floats
     votes: int  # of the walkers that arrived here
     last: Summary | None = None
+    hubs: Ints | None = None  # those of a mode already fitted, for the first map to use
+    plain: Transport | None = None  # the last map with few knots, which holds further out
     is_probed: bool = False  # whether the map was also fitted past the chains
     rounds: int = 0
     retries: int = 0
@@ -123,8 +134,14 @@ class State:
         return replace(self, modes=(*self.modes[:index], mode, *self.modes[index + 1 :]))
 
     @property
+    def floor(self) -> float:
+        """The log mass under which a mode does not matter."""
+        samples = [mode.fit.log_w for mode in self.modes]
+        return (
+            max((each.mean() - each.var() for each in samples), default=-np.inf) - NEGLIGIBLE_MODE
+        )
+
+    @property
     def weighty(self) -> list[int]:
         """The modes whose mass may matter."""
-        fits = [mode.fit for mode in self.modes]
-        least = max((fit.log_w.mean() - fit.log_w.var() for fit in fits), default=0.0)
-        return [i for i, fit in enumerate(fits) if fit.log_w.mean() > least - NEGLIGIBLE_MODE]
+        return [i for i, mode in enumerate(self.modes) if mode.fit.log_w.mean() > self.floor]

@@ -4,8 +4,9 @@ Unlike a covariance of draws it has no noise, and its zeros are exact.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ LARGEST_NEEDLESSLY_DENSE = 1200
 MOST_ENTRIES = 5200**2  # a dense matrix of this size and its eigenvectors take about a gigabyte
 RIDGES = (0.0, 0.03, 0.3, 3.0)  # times the inverse variances of the draws
 LOSS_FROM_DROPPED_AXES = 0.03  # nats
+UNTOUCHED, SPARE_AXES = 1e-4, 100
 WIDEST_GUESS = 3.0  # times the draws' spread, along an axis that is flat or curves upward
 
 
@@ -47,6 +49,24 @@ def curvatures(density: Density, draws: Floats, slopes: Floats, rest: Ints) -> I
     if len(rest) <= largest_dense:
         precision = precision.toarray()
         yield Curvature(rest, _spectral_root(precision, draws[:, rest]))
+
+
+def factored_precision(
+    density: Density, centre: Floats, widths: Floats, rest: Ints
+) -> tuple[Callable[[Floats], Floats], float] | None:
+    """A solver, and the log determinant. None unless it is positive definite."""
+    if (precision := _precision(density, centre, widths, rest)) is None:
+        return None
+    try:
+        if precision.nnz < SPARSE_SHARE * len(rest) ** 2:
+            lu = symmetric_lu(precision)
+            pivots, solve = lu.U.diagonal(), lu.solve
+        else:
+            factor = linalg.cho_factor(precision.toarray(), overwrite_a=True)
+            pivots, solve = np.diagonal(factor[0]) ** 2, partial(linalg.cho_solve, factor)
+    except (RuntimeError, linalg.LinAlgError):
+        return None
+    return (solve, float(np.log(pivots).sum())) if (pivots > 0).all() else None
 
 
 def _precision(density: Density, centre: Floats, widths: Floats, rest: Ints) -> Any:
@@ -89,4 +109,7 @@ def _spectral_root(precision: Floats, draws: Floats) -> SpectralRoot:
     log_scales = -0.5 * np.log(np.maximum(np.abs(values), floor))
     ranked = np.argsort(np.abs(log_scales))
     kept = ranked[np.cumsum(log_scales[ranked] ** 2) > LOSS_FROM_DROPPED_AXES]
+    # Axes that the data touch at all may grow stiff elsewhere, so they are kept if they are few.
+    touched = ranked[np.abs(log_scales[ranked]) > UNTOUCHED]
+    kept = touched if len(touched) < 1.5 * len(kept) + SPARE_AXES else kept
     return SpectralRoot(vectors.T[kept], log_scales[None, kept])

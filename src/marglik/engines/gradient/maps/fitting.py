@@ -7,13 +7,14 @@ alone loses half a nat for each of its parameters over each draw.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from marglik.arrays import Floats, Ints
 from marglik.engines.gradient.maps.curvature import Curvature
-from marglik.engines.gradient.maps.roots import ScaleSteps, SpectralRoot
+from marglik.engines.gradient.maps.roots import Pulls, SparseRoot, SpectralRoot
 from marglik.engines.gradient.maps.transport import Hubs, Transport
 from marglik.engines.gradient.maps.warps import Skews
 
@@ -23,6 +24,7 @@ WORTHWHILE_FORM = 1.5  # how many times less loss a costlier form must have
 WORTHWHILE_SWEEP = 0.85  # one that keeps more of the loss than this is the last
 STEP_LENGTHS = (1.0, 0.3)
 LARGEST_CHANGE = 1.5  # of a log scale, in one step
+STEEPEST_AXIS = 3.0
 RIDGE = 1e-9
 WORTHWHILE_SKEW = 0.1  # of the variance of the log weights; less does not repay the arithmetic
 POOR_FIT = 0.15  # the loss for each coordinate at which the curvature may be doing harm
@@ -67,7 +69,12 @@ class Trial:
 
 
 def fit_transport(
-    draws: Floats, slopes: Floats, hubs: Ints, shape: Hubs, curvatures: Iterator[Curvature]
+    draws: Floats,
+    slopes: Floats,
+    log_p: Floats,
+    hubs: Ints,
+    shape: Hubs,
+    curvatures: Iterator[Curvature],
 ) -> Transport:
     """The draws need be fair only given their hubs, whose `shape` is already known."""
     best = None
@@ -76,10 +83,28 @@ def fit_transport(
         if best.loss < GOOD_FIT or best.skewed.skews is not None:
             break
     if best is None or not best.loss < POOR_FIT * draws.shape[1]:
-        rest = np.setdiff1d(np.arange(draws.shape[1]), hubs)
-        diagonal = Curvature(rest, SpectralRoot.identity(len(rest), 1))
-        best = _better(_fitted(draws, slopes, hubs, shape, diagonal), best)
+        # The gradients are ruled by a few stiff places, so moments may be the better guide.
+        plain = _from_moments(draws, hubs, shape)
+        if best is None or not _misfit(best.skewed, draws, log_p) < _misfit(plain, draws, log_p):
+            return plain
     return best.skewed
+
+
+def _from_moments(draws: Floats, hubs: Ints, shape: Hubs) -> Transport:
+    rest = np.setdiff1d(np.arange(draws.shape[1]), hubs)
+    features = shape.features.at(shape.standardised(draws[:, hubs]))
+    means = np.zeros((features.shape[1], len(rest)))
+    lines, log_scales = features[:, : 1 + len(hubs)], np.zeros(means.shape)
+    means[: 1 + len(hubs)] = _regress(lines, draws[:, rest], np.ones(len(draws)))
+    log_scales[0] = np.log((draws[:, rest] - features @ means).std(axis=0))
+    root = SpectralRoot.identity(len(rest), len(means))
+    return Transport(np.concatenate([rest, hubs]), shape, means, log_scales, root)
+
+
+def _misfit(transport: Transport, draws: Floats, log_p: Floats) -> float:
+    """The spread of the log weights, which sets the length of the annealing."""
+    log_w = log_p[::2] - transport.log_density(draws[::2])
+    return float(np.subtract(*np.quantile(log_w, [0.9, 0.1])))
 
 
 def _better(trial: Trial, best: Trial | None) -> Trial:
@@ -93,9 +118,6 @@ def _fitted(draws: Floats, slopes: Floats, hubs: Ints, shape: Hubs, curvature: C
     means = _regress(features, sample.values, np.ones(len(draws)))
     log_scales = np.zeros(means.shape)
     root = replace(root, log_scales=np.pad(root.log_scales, [(0, len(means) - 1), (0, 0)]))
-    if isinstance(root, SpectralRoot) and not len(root.axes):
-        spread = (sample.values - features @ means).std(axis=0)
-        log_scales[0] = 0.5 * np.log(spread / sample.slopes.std(axis=0))
     transport = Transport(np.concatenate([rest, hubs]), shape, means, log_scales, root)
     return _descended(Trial(transport, sample), FIRST_SWEEPS)
 
@@ -113,10 +135,15 @@ def refit_transport(draws: Floats, slopes: Floats, shape: Hubs, old: Transport) 
 
 
 def _descended(trial: Trial, sweeps: int) -> Trial:
-    scale_steps = trial.transport.root.scale_steps(trial.shaped, trial.sample.features.mean(axis=0))
+    memo: list[Any] = []
+    scales_help = True
     for _ in range(sweeps):
         before = trial
-        trial = _improved(trial, _scale_step(trial, scale_steps))
+        if isinstance(trial.transport.root, SpectralRoot) and len(trial.transport.root.axes):
+            trial = _improved(trial, _axis_step(trial))
+        if scales_help:
+            trial, last = _improved(trial, _scale_step(trial, memo)), trial
+            scales_help = trial is not last or isinstance(trial.transport.root, SparseRoot)
         trial = _improved(trial, _mean_step(trial))
         kept = min(trial.loss / before.loss, trial.tail_loss / before.tail_loss)
         if not kept < WORTHWHILE_SWEEP or trial.tail_loss < EXACT_FIT:
@@ -144,16 +171,32 @@ def _mean_step(trial: Trial) -> Step:
     return lambda length: replace(transport, means=transport.means + length * change)
 
 
-def _scale_step(trial: Trial, scale_steps: ScaleSteps) -> Step:
+def _axis_step(trial: Trial) -> Step:
+    """The axes' scales alone. They do not interact, so this step holds however stiff they are."""
+    transport, root, features = trial.transport, trial.transport.root, trial.sample.features
+    values, slopes = root.along_axes(trial.x) ** 2, root.along_axes(trial.slopes) ** 2
+    sizes = values + slopes
+    pull = (values - slopes) / (1.5 * sizes.mean(axis=0) + 0.5 * sizes.mean(axis=1, keepdims=True))
+    change = _bounded(_regress(features, pull, trial.weights), features)
+    return lambda length: replace(
+        transport, root=replace(root, log_scales=root.log_scales + length * change)
+    )
+
+
+def _scale_step(trial: Trial, memo: list[Any]) -> Step:
     transport, root, features = trial.transport, trial.transport.root, trial.sample.features
     outer = trial.shaped * root.solve(trial.misses, features, transposed=True)
     outer -= trial.shaped_slopes * root.times(trial.misses, features)
     values, slopes = root.along_axes(trial.x) ** 2, root.along_axes(trial.slopes) ** 2
+    if isinstance(root, SparseRoot):
+        # Otherwise an axis shrinks to nothing, to hide the misfit of the many that move with it.
+        slopes = np.minimum(slopes, STEEPEST_AXIS**2)
     # Far from the fit, the step would grow exponentially. These divisors make it level off.
     size = np.vecdot(trial.x, trial.x) + np.vecdot(trial.slopes, trial.slopes)
     divisor = np.maximum(size / trial.x.shape[1], 2)[:, None]
     inner = (values - slopes) / np.maximum(divisor, (values + slopes).mean(axis=0))
-    changes = scale_steps(*(_regress(features, p, trial.weights) for p in (outer / divisor, inner)))
+    regress = partial(_regress, features, weights=trial.weights)
+    changes = root.scale_steps(Pulls(outer / divisor, inner, trial.shaped, features, regress, memo))
     outer, inner = (_bounded(change, features) for change in changes)
     return lambda length: replace(
         transport,

@@ -11,29 +11,38 @@ from marglik.arrays import Floats, Ints
 from marglik.engines.gradient.density import Density
 
 MOST_HUBS = 12
-PROBES = 32
-LEAST_BEND = 0.15  # ignoring a bend costs about half its square, in nats
+PROBES, OUTLYING = 32, 4.0
+LEAST_BEND = 0.35  # ignoring a bend costs about half its square, in nats
+UNDERSPREAD = 0.45  # chains that are still spreading show only this much of a bend
 # Where dozens of coordinates bend alike, no few of them can explain it.
-CROWD, STANDING_OUT = 2 * MOST_HUBS, 2.0
+CROWD, STANDING_OUT = 2 * MOST_HUBS, 2.5
 
 
-def find_hubs(density: Density, draws: Floats, rng: np.random.Generator) -> Ints:
-    probes, hubs = rng.choice(len(draws), PROBES, replace=False), []
-    while len(hubs) < min(MOST_HUBS, draws.shape[1] - 1):
-        merits = _merits(density, draws, probes, hubs)
-        if not merits.any():
+def find_hubs(
+    density: Density, draws: Floats, earlier: Ints, is_moving: bool, rng: np.random.Generator
+) -> Ints:
+    probes, hubs = rng.choice(len(draws), PROBES, replace=False), list(earlier)
+    least = LEAST_BEND * (UNDERSPREAD if is_moving else 1)
+    while len(hubs) < MOST_HUBS:
+        alone, followed = _bends(density, draws, probes, hubs)
+        rank = -min(CROWD, len(alone) // 2 + 1)
+        stands_out = [each > STANDING_OUT * np.sort(each)[rank] for each in (alone, followed)]
+        eligible = (np.minimum(alone, followed) > least) & np.any(stands_out, axis=0)
+        if not eligible.any():
             break
-        hubs.append(int(merits.argmax()))
-    # An early choice may have bent only together with a later one, as a mean does with a scale.
-    for hub in hubs[:-1]:
+        hubs.append(np.where(eligible, alone, 0).argmax())
+    else:
+        hubs = hubs[:1]  # The others are only the first of a crowd.
+    # One may have bent only together with another, as a mean does with a scale.
+    for hub in hubs:
         others = [each for each in hubs if each != hub]
-        if not _merits(density, draws, probes, others)[hub]:
+        if np.minimum(*_bends(density, draws, probes, others))[hub] < least / 2:
             hubs = others
     return np.array(sorted(hubs), dtype=int)
 
 
-def _merits(density: Density, draws: Floats, probes: Ints, hubs: list[int]) -> Floats:
-    """The bend of each coordinate that stands out once these hubs are fixed, and otherwise zero."""
+def _bends(density: Density, draws: Floats, probes: Ints, hubs: list[int]) -> tuple[Floats, Floats]:
+    """With these hubs fixed: along each coordinate alone, and as the others follow it."""
     centre = draws.mean(axis=0)
     offsets = draws - centre
     offsets -= offsets[:, hubs] @ (np.linalg.pinv(offsets[:, hubs]) @ offsets)
@@ -42,13 +51,13 @@ def _merits(density: Density, draws: Floats, probes: Ints, hubs: list[int]) -> F
     bends = (slopes[:PROBES] + slopes[PROBES:]) / 2
     bends = bends[np.isfinite(bends).all(axis=1)]
     if len(bends) < PROBES // 4:
-        return np.zeros(len(centre))
-    bends -= bends.mean(axis=0)
+        return np.zeros(len(centre)), np.zeros(len(centre))
+    bends -= np.median(bends, axis=0)
+    # A funnel of one coordinate's own gives it a rare, huge bend, which is no sign of a hub.
+    limits = OUTLYING * np.median(np.abs(bends), axis=0)
+    bends = bends.clip(-limits, limits)
     spread = offsets.std(axis=0)
     alone = spread * bends.std(axis=0)
     # An intercept bends only until the effects move to make up for it.
     followed = (bends @ offsets.T @ offsets).std(axis=0) / (len(draws) * spread)
-    rank = -min(CROWD, len(alone) // 2 + 1)
-    stands_out = [each > STANDING_OUT * np.sort(each)[rank] for each in (alone, followed)]
-    matters = np.minimum(alone, followed) > LEAST_BEND
-    return np.where(matters & np.any(stands_out, axis=0), alone, 0.0)
+    return alone, np.nan_to_num(followed)

@@ -71,9 +71,9 @@ class Transport:
 
     @classmethod
     def diagonal(cls, centre: Floats, scales: Floats) -> "Transport":
-        size, none, column = len(centre), np.empty(0), np.empty((0, 1))
-        margins = Margins(none, none, column)
-        hubs = Hubs(none, none, np.empty((0, 0)), margins, Features(none, none, column, column))
+        size, none, square = len(centre), np.empty(0), np.empty((0, 0))
+        margins = Margins(none, none, np.empty((0, 1)))
+        hubs = Hubs(none, none, square, margins, Features(none, none, square, none))
         root = SpectralRoot.identity(size, 1)
         return cls(np.arange(size), hubs, centre[None], np.log(scales)[None], root)
 

@@ -13,13 +13,16 @@ from marglik.engines.gradient.density import as_latents
 from marglik.engines.gradient.settings import (
     AIM,
     ANNEALED_VARIANCE,
+    BLIND_SPOT,
     CHAINS,
     FEWEST_DRAWS,
     FEWEST_TRANSITIONS,
     FROZEN_SHARE,
     LONGEST_EXTENSION,
+    MOST_DIVERGENT,
     MOST_PILOTS,
     MOST_TRANSITIONS,
+    USUAL_TOL,
 )
 from marglik.engines.gradient.state import Context, Measurement, Mode, State
 from marglik.engines.importance.checks.audit import Audit
@@ -86,11 +89,12 @@ def audit(run: Context, mode: Mode) -> Mode:
     looks = np.clip(AUDIT_CALLS // (CHAINS * annealer.cost), FEWEST_AUDITS, MOST_AUDITS)
     # Where annealing is slow, so is the chains' mixing.
     interval = max(TRANSITIONS_BETWEEN_AUDITS, len(annealer.betas) // 8)
-    centre = points.positions.mean(axis=0)
+    diverged, centre = 0.0, points.positions.mean(axis=0)
     sums, squares, log_w, seen = np.zeros(points.x.shape), np.zeros(space.ndim), [], []
     for _ in range(looks):
         for _ in range(interval):
-            points = kernel.move(run.density, points, run.rng)[0]
+            points, _, failures = kernel.move(run.density, points, run.rng)
+            diverged += float(failures.mean()) / (looks * interval)
             offsets = points.positions - centre
             sums += offsets / (looks * interval)
             squares += np.square(offsets).mean(axis=0) / (looks * interval)
@@ -100,11 +104,13 @@ def audit(run: Context, mode: Mode) -> Mode:
     found = [limit_met(space, run.density.target, sum(seen[1:], seen[0]))]
     if not between.max() < FROZEN_SHARE:
         found.append(caveats.chains_disagree(space.label(int(between.argmax()))))
+    if diverged > MOST_DIVERGENT:
+        found.append(caveats.divergences(diverged))
     mode = replace(mode, fit=replace(mode.fit, chains=points.positions))
     assert mode.fit.last is not None
     return mode.with_measurement(
         audit=Audit(np.array(log_w)),
-        unseen=mode.fit.last.unseen,
+        unseen=mode.fit.last.share_unseen,
         caveats=tuple(filter(None, found)),
     )
 
@@ -141,7 +147,10 @@ def measure(run: Context, state: State, index: int) -> State | None:
     ]
     clouds = [_weighed(run, state, index, each) for each in runs]
     estimate = estimate.adding(sum(clouds[1:], clouds[0]), run.rng)
-    return state.with_mode(index, state.modes[index].with_measurement(draws=estimate))
+    assert trial.audit is not None
+    blind_spot = BLIND_SPOT * max(min(run.tol, USUAL_TOL), estimate.sampling_error / AIM)
+    report = replace(trial.audit, blind_spot=blind_spot)
+    return state.with_mode(index, state.modes[index].with_measurement(draws=estimate, audit=report))
 
 
 def _weighed(run: Context, state: State, index: int, annealed: Run) -> Cloud:
@@ -175,7 +184,7 @@ def review(run: Context, trial: Measurement) -> Review:
     is_heavy_tailed = max(draws.tail_error, missing) > max(draws.sampling_error, run.tol / 2)
     return Review(
         needs_refit=bool(doubts) or is_heavy_tailed,
-        is_hopeless=bool(doubts) or (missing > 0.8 * run.tol and draws.error < run.tol),
+        is_hopeless=bool(doubts) or (missing > 0.7 * run.tol and draws.error < run.tol),
     )
 
 

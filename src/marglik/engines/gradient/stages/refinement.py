@@ -18,6 +18,7 @@ from marglik.engines.gradient.settings import (
     FEWEST_LOOKS,
     GOOD_VARIANCE,
     MOST_LOOKS,
+    MOST_ROUNDS,
     PROGRESS,
     SAMPLE_FLOATS,
 )
@@ -31,13 +32,13 @@ TRIAL_DRAWS = 256
 PROBES, PROBE_REACH = 192, 0.5  # how many, and how much further from the centre than the draws
 WORST_PROBE = 100.0  # its squared miss
 # Fitting goes on, for this many rounds, while such a share is so many nats rarer under the map.
-PATIENCE, NEGLECTED, NEGLECT = 10, 4e-3, 1.5
+PATIENCE, NEGLECTED, NEGLECT = 6, 4e-3, 1.5
 # How far the draws may move between rounds, in their standard deviations, and how far the logs of
 # those may grow. The hubs are few, so their test can be the stricter.
 HUB_DRIFT, HUB_GROWTH = 0.4, 0.2
 DRIFT, GROWTH = 1.0, 0.6
 # Chains that change more than this need a map that holds far beyond them, and so a plain one.
-ON_THE_MOVE, KNOTS = 1.5, 5
+ON_THE_MOVE, KNOTS = 1.5, 6
 
 
 @dataclass(frozen=True)
@@ -53,24 +54,34 @@ class Draws:
     summary: Summary
 
 
-def refine(run: Context, fit: Fit, is_last: bool) -> tuple[Fit, bool]:
-    """Also whether the chains have settled, and further rounds would gain little."""
+def refine(run: Context, fit: Fit, floor: float) -> tuple[Fit, bool]:
+    """Also whether the chains have settled, and further rounds would gain little.
+
+    A mode whose log mass is surely under `floor` needs no good map.
+    """
     kernel, draws = _draw(run, fit)
     now, variance = draws.summary, draws.summary.log_w.var()
     change = np.inf if fit.last is None else _change(fit.last, now, kernel.transport)
     is_steady = change < 1
-    is_steady &= fit.rounds >= PATIENCE or _share_neglected(draws) + now.unseen < NEGLECTED
+    allowed = np.clip(run.tol / 5, NEGLECTED, 3 * NEGLECTED)
+    is_weary = len(now.unseen) >= PATIENCE or fit.rounds >= 2 * PATIENCE
+    is_steady &= is_weary or _share_neglected(draws) + now.share_unseen < allowed
     # Only a map that was probed past the chains can show what lies there.
-    is_steady &= fit.is_probed or not len(kernel.transport.hubs) or fit.rounds >= PATIENCE
+    is_steady &= fit.is_probed or not len(kernel.transport.hubs) or is_weary
     has_stalled = fit.last is not None and PROGRESS < variance / fit.last.log_w.var() < 1 / PROGRESS
     chains = draws.positions[-CHAINS:].copy()
     fit = replace(fit, kernel=kernel, chains=chains, last=now, rounds=fit.rounds + 1)
     finished = replace(fit, chains=draws.positions[draws.typical[:CHAINS]])
-    if is_last or (is_steady and (has_stalled or variance < GOOD_VARIANCE)):
+    is_minor = change < ON_THE_MOVE and now.log_w.mean() < floor
+    if (
+        fit.rounds > MOST_ROUNDS
+        or is_minor
+        or (is_steady and (has_stalled or variance < GOOD_VARIANCE))
+    ):
         return finished, True
     if not (now.spreads > 0).all():
         return fit, False
-    transport, is_probed = _learn(run, draws, kernel, change > ON_THE_MOVE)
+    transport, is_probed = _learn(run, draws, fit, change > ON_THE_MOVE)
     rows = draws.typical[:TRIAL_DRAWS]
     log_w = draws.log_p[rows] - transport.log_density(draws.positions[rows])
     promised = log_w.var() / now.log_w[:TRIAL_DRAWS].var()
@@ -81,6 +92,7 @@ def refine(run: Context, fit: Fit, is_last: bool) -> tuple[Fit, bool]:
         angle = min(2 * kernel.angle, WIDEST_ANGLE)
         kernel = replace(kernel, transport=transport, angle=angle)
         fit = replace(fit, kernel=kernel, is_probed=is_probed)
+        fit = fit if is_probed else replace(fit, plain=transport)
     return fit, False
 
 
@@ -88,7 +100,7 @@ def _draw(run: Context, fit: Fit) -> tuple[Kernel, Draws]:
     kernel = replace(fit.kernel, reach=reach_of(fit.chains), is_lured=True)
     points = kernel.points_at(run.density, fit.chains)
     for done in range(1, MOST_ADAPTING):
-        points, chances = kernel.move(run.density, points, run.rng)
+        points, chances, _ = kernel.move(run.density, points, run.rng)
         kernel = kernel.adapted(chances.mean())
         if done >= ADAPTING and chances.mean() > STUCK:
             break
@@ -96,7 +108,7 @@ def _draw(run: Context, fit: Fit) -> tuple[Kernel, Draws]:
     looks = int(np.clip(SAMPLE_FLOATS // fit.chains.size, FEWEST_LOOKS, transitions))
     kept, farthest = [], np.zeros(2)
     for left in reversed(range(transitions)):
-        points, chances = kernel.move(run.density, points, run.rng)
+        points, chances, _ = kernel.move(run.density, points, run.rng)
         kernel = kernel.adapted(chances.mean())
         if left * looks % transitions < looks:
             x, at = points.x, points.positions
@@ -108,7 +120,8 @@ def _draw(run: Context, fit: Fit) -> tuple[Kernel, Draws]:
     typical = run.rng.permutation(resample(-log_lure, len(log_lure), run.rng))
     fair, weights = positions[typical], normalised(-log_lure)
     kernel = replace(kernel, reach=reach_of(positions), is_lured=False)
-    unseen = share_unseen(run.density, kernel, run.rng)
+    unseen = share_unseen(run.density, kernel, positions[:, kernel.transport.hub_columns], run.rng)
+    unseen = (*(fit.last.unseen if fit.last and fit.is_probed else ()), unseen)
     summary = Summary(fair.mean(axis=0), fair.std(axis=0), log_w[typical], farthest, unseen)
     return kernel, Draws(positions, slopes, log_p, log_w, weights, typical, summary)
 
@@ -127,17 +140,19 @@ def _change(before: Summary, now: Summary, transport: Transport) -> float:
     return float(np.nan_to_num(np.concatenate(changes).max(), nan=np.inf))
 
 
-def _learn(run: Context, draws: Draws, kernel: Kernel, is_moving: bool) -> tuple[Transport, bool]:
+def _learn(run: Context, draws: Draws, fit: Fit, is_moving: bool) -> tuple[Transport, bool]:
     """Also whether it was fitted to probes."""
-    fair, old = draws.positions[draws.typical], kernel.transport
-    hubs = find_hubs(run.density, fair, run.rng)
+    fair, old = draws.positions[draws.typical], fit.kernel.transport
+    hubs = fit.hubs
+    if hubs is None or fit.rounds > 1:
+        hubs = find_hubs(run.density, fair, old.hub_columns, is_moving, run.rng)
     values = draws.positions[:, hubs]
     if is_moving or not len(hubs) or not np.array_equal(hubs, old.hub_columns):
         rest = np.setdiff1d(np.arange(run.density.space.ndim), hubs)
         forms = curvatures(run.density, fair, draws.slopes[draws.typical], rest)
         shape = Hubs.fit(values, draws.weights, 1, values[:0])
-        return fit_transport(draws.positions, draws.slopes, hubs, shape, forms), False
-    probes = _probes(run, draws, kernel)
+        return fit_transport(draws.positions, draws.slopes, draws.log_p, hubs, shape, forms), False
+    probes = _probes(run, draws, fit.kernel)
     shape = Hubs.fit(values, draws.weights, KNOTS, probes.positions[:, hubs])
     positions = np.vstack([draws.positions, probes.positions])
     return refit_transport(

@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from marglik.arrays import Bools, Floats
+from marglik.arrays import Bools, Floats, Ints
 from marglik.engines.gradient.density import Points, positions_of
 from marglik.engines.gradient.hamiltonian import Kernel, reach_of
+from marglik.engines.gradient.maps.curvature import factored_precision
 from marglik.engines.gradient.maps.transport import Transport
 from marglik.engines.gradient.settings import (
     CHAINS,
@@ -27,7 +28,10 @@ from marglik.engines.gradient.walkers import Walkers, walk
 from marglik.errors import NothingAllowedError
 from marglik.numerics.weights import resample
 
+LOW_GROUND = 10.0  # nats below a mode, beyond the noise of the comparison
+WINNOWING_CALLS, NEWTON_STEPS = 40_000, 40
 MOST_TRIED_PER_GUESS = 256
+DRAWS_BESIDE_A_SEARCH = 8  # more would outvote the walkers from the prior
 SHRINKAGE = 0.8  # of the starts toward the prior's centre, in every other try that fails
 
 
@@ -39,7 +43,9 @@ def scatter(run: Context, state: State) -> State:
         walkers += _settled(points[np.argsort(-points.log_p)[:1]], FEWEST_ARRIVALS)
     if leads.draws is not None:
         log_w = np.zeros(len(leads.draws)) if leads.log_weights is None else leads.log_weights
-        rows = resample(log_w, run.sizes.starts, run.rng)
+        rows = resample(
+            log_w, run.sizes.starts if leads.searched else DRAWS_BESIDE_A_SEARCH, run.rng
+        )
         walkers += _settled(_led_to(run, leads.draws[rows]), 1)
     must_search = not (leads.searched and len(walkers))
     if must_search:
@@ -116,6 +122,8 @@ def follow_a_stray(run: Context, state: State) -> State:
         reach_of(leader.positions),
     )
     fit = Fit(kernel, np.tile(leader.positions, (CHAINS, 1)), int(leader.votes))
+    if state.modes:
+        fit = replace(fit, hubs=state.modes[0].fit.kernel.transport.hub_columns)
     others = search.strays[np.arange(len(ranked)) != chosen]
     return replace(state, fit=fit).with_search(strays=others, passes=search.passes + 1)
 
@@ -166,13 +174,14 @@ def gather(run: Context, state: State) -> tuple[State, bool]:
     search, fit = state.search, state.modes[-1].fit
     if not len(search.strays):
         return state, True
-    transport, walkers = fit.kernel.transport, search.homing
+    transport, walkers = fit.plain or fit.kernel.transport, search.homing
     points = run.density.at(transport, transport.inverse(search.strays.positions), np.inf)
     if walkers is None:
         walkers = Walkers.at(points, search.strays.betas, search.strays.votes)
     for _ in range(TRANSITIONS_AT_ONCE):
         walkers, points = walk(run.density, transport, walkers, points, run.rng)
-    home, done = is_home(fit, points), search.transitions + TRANSITIONS_AT_ONCE
+    home = is_home(fit, fit.kernel.points_at(run.density, walkers.positions))
+    done = search.transitions + TRANSITIONS_AT_ONCE
     # They came by other roads than the fit's chains did, so they make the better test of it.
     chains = np.concatenate([walkers.positions[home], fit.chains])[:CHAINS]
     fit = replace(fit, chains=chains, votes=fit.votes + int(walkers.votes[home].sum()))
@@ -184,15 +193,57 @@ def gather(run: Context, state: State) -> tuple[State, bool]:
     return state, home.all() or done >= LONGEST_HOMING
 
 
+def winnow(run: Context, state: State) -> State:
+    """Drop strays that stand on far lower ground than a known mode. It costs less than a fit."""
+    search, ndim = state.search, run.density.space.ndim
+    best = max((mode.fit for mode in state.modes), key=lambda fit: fit.rough_log_z)
+    rest = np.sort(best.kernel.transport.order[: best.kernel.transport.n_rest])
+    widths = np.median(search.strays.scales, axis=0)
+    home, strays = _points_at(run, best.chains), _points_at(run, search.strays.positions)
+    first, second = (_log_mass_near(run, home[row], widths, rest) for row in (0, -1))
+    floor = min(first, second) - LOW_GROUND - 3 * abs(first - second) - 2 * best.log_w.std()
+    kept = np.ones(len(strays), dtype=bool)
+    affordable = max(DRY_PASSES, WINNOWING_CALLS // (2 * ndim)) if np.isfinite(floor) else 0
+    for row in np.argsort(-strays.log_p)[:affordable]:
+        scales = search.strays.scales[row]
+        kept[row] = not _log_mass_near(run, strays[row], scales, rest) < floor
+    return state.with_search(strays=search.strays[kept])
+
+
+def _log_mass_near(run: Context, point: Points, widths: Floats, rest: Ints) -> float:
+    """Laplace's approximation over the `rest`, but for a constant. NaN where there is no peak."""
+    if (found := factored_precision(run.density, point.positions, widths, rest)) is None:
+        return np.nan
+    solve, log_det = found
+    for _ in range(NEWTON_STEPS):
+        step = np.zeros(len(widths))
+        step[rest] = solve(point.slopes[rest])
+        if (promise := step @ point.slopes / 2) < 1:
+            break
+        ends = point.positions + np.outer([1, 0.5, 0.25, 0.1], step)
+        tried = run.density.at(_identity(run), ends, reach_of(point.positions))
+        if not tried.log_p.max() > point.log_p:
+            break
+        point = tried[tried.log_p.argmax()]
+    # Short of the peak, it errs on the high side.
+    return float(point.log_p + (promise if promise < 1 else 3 * promise) - log_det / 2)
+
+
+def votes_placed(state: State) -> int:
+    return sum(mode.fit.votes for mode in state.modes)
+
+
 def strays_may_be_left(state: State) -> bool:
-    """Once several have led nowhere, and many walkers agree on where the mass is."""
+    """Once several have led nowhere, and enough walkers agree on where the mass is."""
     search = state.search
-    votes = sum(state.modes[index].fit.votes for index in state.weighty)
-    agreed = votes >= LEAST_SHARE_HOME * search.votes
-    return not len(search.strays) or (search.dry_passes >= DRY_PASSES and agreed)
+    return not len(search.strays) or (search.dry_passes >= DRY_PASSES and _is_agreed(state))
+
+
+def _is_agreed(state: State) -> bool:
+    votes = [state.modes[index].fit.votes for index in state.weighty]
+    enough = sum(votes) >= LEAST_SHARE_HOME * state.search.votes and min(votes) >= FEWEST_ARRIVALS
+    return enough or state.search.leads.searched
 
 
 def is_unsettled(state: State) -> bool:
-    rare = [state.modes[index].fit.votes < FEWEST_ARRIVALS for index in state.weighty]
-    has_searched = not state.search.leads.searched and state.search.votes >= FEWEST_ARRIVALS
-    return not strays_may_be_left(state) or (has_searched and any(rare))
+    return not (strays_may_be_left(state) and _is_agreed(state))
