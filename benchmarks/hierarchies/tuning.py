@@ -228,7 +228,7 @@ def counts_on_a_walk(length=1000):
         prior,
         lambda p: (y * level(p) - np.exp(level(p))).sum(axis=1) - constant,
         gradient,
-        lambda: integrate(summed, [stats.halfnorm(scale=0.5)], reach=7),
+        lambda: integrate(summed, [stats.halfnorm(scale=0.5)], reach=9),
     )
 
 
