@@ -45,7 +45,9 @@ class Moments:
 
     @property
     def correlation(self) -> Floats:
-        return _correlation(self.sums)
+        # The varimax axes can magnify a last digit here until a checkpoint no longer fits them.
+        sd = np.sqrt(np.diag(self.sums) / self.freedom)
+        return self.sums / self.freedom / np.outer(sd, sd)
 
 
 def moments_of_rows(
@@ -65,7 +67,9 @@ def moments_of_rows(
         centre = per_variable(mean, p, 'mean must be "estimated", a Normal prior, or')
     offsets = table.values - centre
     observed = ~np.isnan(offsets)
-    spread = np.sqrt(np.nansum(offsets**2, axis=0) / (observed.sum(axis=0) - estimated))
+    filled = np.nan_to_num(offsets)
+    sums = filled.T @ filled
+    spread = np.sqrt(np.diag(sums) / (observed.sum(axis=0) - estimated))
     if isinstance(mean, Normal):
         mean.check()
         middle, sd = (per_variable(each, p, "The mean's prior takes") for each in mean.parameters)
@@ -76,7 +80,6 @@ def moments_of_rows(
         note = KNOWN_MEANS
     incomplete = None
     if observed.all():
-        sums = offsets.T @ offsets
         check_correlation(_correlation(sums), table.names, n - estimated)
     else:
         _check_complete_rows(offsets[observed.all(axis=1)], table.names)
