@@ -20,7 +20,8 @@ from marglik.priors.spaces.space import LatentSpace
 from marglik.results.build import exact_result, lifted_result, result_from_estimate
 from marglik.results.comparison import Comparison, check_model_prior, check_same_data
 from marglik.results.result import Result, warn_if_untrusted
-from marglik.runtime.checkpoints.checkpoint import Record, open_checkpoint
+from marglik.runtime.checkpoints.checkpoint import Record
+from marglik.runtime.checkpoints.succession import open_progress
 from marglik.runtime.driver import EngineFactory, drive, max_calls_for
 from marglik.runtime.options import Options, generator, seed_and_entropy
 from marglik.runtime.origin import note_origin
@@ -166,16 +167,16 @@ def run_model(
     started = time.monotonic()
     with (
         open_pool(options.workers, model) as pool,
-        open_checkpoint(options.checkpoint) as checkpoint,
+        open_progress(pool, options) as (checkpoint, saved, caveats),
     ):
-        saved = None if checkpoint is None else checkpoint.load()
         record = saved or Record(
             seed, entropy, options.effort, options.tol, leads=leads or Leads(), draws=draws
         )
         if checkpoint is not None and record.draws != draws:
             began = "from given draws" if draws is None else "without these draws"
             raise checkpoint.refusal(f"that run began {began}")
-        caveats = [OTHER_SEED] if options.rng is not None and record.entropy != entropy else []
+        if options.rng is not None and record.entropy != entropy:
+            caveats.append(OTHER_SEED)
         mass = prior_mass(model, options, record.entropy, choose_engine)
         engine = make_engine(model, mass.tol_left(options.tol), options.effort)
         outcome = drive(pool, engine, options, record, checkpoint, started)

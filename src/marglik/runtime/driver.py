@@ -185,9 +185,8 @@ class _Run:
     def _confirm_same_run(self) -> None:
         assert self.checkpoint is not None
         record = self.record
-        change = fingerprint.difference(record.description, fingerprint.describe(self.model))
-        change = change or fingerprint.likelihood_difference(
-            record.probes, self.pool, self.options.batch_size
+        change = fingerprint.change(
+            record.description, record.probes, self.pool, self.options.batch_size
         )
         if change:
             raise self.checkpoint.refusal(f"it belongs to another model: {change}")

@@ -71,6 +71,7 @@ class Checkpoint:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.is_of_another_version = False  # Known once it is loaded.
         self._saved_at, self._cost = -float("inf"), 0.0
         self._unbuilt: tuple[list[Any], trees.Arrays] = [], {}
 
@@ -108,7 +109,9 @@ class Checkpoint:
             try:
                 meta = format_1.migrated(meta, arrays) if version == 1 else meta
                 self._unbuilt = [meta.pop(key) for key in OF_THE_ENGINE], arrays
-                return _record(meta, arrays)
+                record = _record(meta, arrays)
+                self.is_of_another_version = (version, record.written_by) != (FORMAT, __version__)
+                return record
             except (LookupError, TypeError, ValueError, trees.UnknownRecord) as error:
                 raise damaged(self.path, KIND, error) from error
         except InputError as error:

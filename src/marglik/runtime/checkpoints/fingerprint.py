@@ -37,6 +37,14 @@ def describe(model: "Model") -> dict[str, Any]:
     }
 
 
+def change(
+    stored: dict[str, Any], probes: Sequence[Probe], pool: Pool, batch_size: int | None
+) -> str | None:
+    """How the pool's model differs from that of a checkpoint, as a clause."""
+    stated = difference(stored, describe(pool.payload))
+    return stated or likelihood_difference(probes, pool, batch_size)
+
+
 def difference(stored: dict[str, Any], current: dict[str, Any]) -> str | None:
     """How two descriptions differ, as a clause."""
     if list(stored["values"]) != list(current["values"]):
