@@ -94,6 +94,27 @@ def test_the_sample_of_format_2_still_loads():
     assert ready.with_prior({"c": ml.Normal(0, 30, shape=2)}).trusted
 
 
+@pytest.mark.parametrize(
+    ("sample", "truth"),
+    [
+        ("fit-expression", lambda t, _: 5 * np.exp(-0.6 * t)),
+        ("fit-shape", lambda t, _: 5 * np.exp(-0.6 * t)),
+        ("regress-poisson", lambda t, _: np.exp(3 + 0.2 * t)),
+        ("regress-linear", lambda t, group: 1 + 2 * t + 3 * (group == "b")),
+    ],
+)
+def test_samples_that_the_commands_saved_still_predict(sample, truth):
+    """Each was fitted to 24 rows, simulated about `truth`."""
+    table = ml.load(SAMPLES / f"format-2-{sample}.mlk")
+    new = {"t": np.array([0.5, 2.0, 7.0]), "group": np.array(["b", "a", "b"]), "dy": 0.05}
+    mean, datum = table.predict(new), table.predict(new, observations=True)
+    expected = truth(new["t"], new["group"])
+    assert (abs(mean.mean - expected) < 4 * mean.sd).all()
+    assert (mean.sd < 0.1 * expected).all()
+    assert (datum.sd > mean.sd).all()
+    assert not table[table.best].fit.is_poor
+
+
 def test_damage_is_reported_or_harmless(tmp_path):
     whole, path = SAMPLE.read_bytes(), tmp_path / "run.mlk"
     expected = ml.load(SAMPLE)

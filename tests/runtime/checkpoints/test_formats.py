@@ -9,6 +9,8 @@ import pytest
 from scipy import stats
 
 import marglik as ml
+from marglik.engines.choose import choose_engine
+from marglik.runtime.checkpoints.checkpoint import Checkpoint
 from tests.engines.atoms.problems import sum_of_normals
 from tests.runtime.toys import EXACT, QUICK, bump
 
@@ -73,6 +75,8 @@ def test_a_finished_run_goes_on_to_a_smaller_tol(tmp_path):
         ("format_1/twins_measuring", 4000, {"explore"}),
         ("format_1/atoms_pilot", 3800, set()),
         ("format_1/atoms_sampling", 50_000, {"pilot"}),
+        ("format_2/twins_measuring", 4000, {"explore", "search"}),
+        ("format_2/atoms_pilot", 16_000, set()),
     ],
 )
 def test_an_unfinished_run_carries_on(sample, calls_made, stages_done, tmp_path):
@@ -91,6 +95,14 @@ def test_a_state_that_this_engine_cannot_rebuild_is_carried_on_from_its_points(s
 def test_a_run_with_atoms_from_before_the_search_is_searched(tmp_path):
     result, _, _ = resume("format_1/atoms_sampling", tmp_path)
     assert result.diagnostics["smallest_basin"] < 0.01
+
+
+@pytest.mark.parametrize("sample", ["twins_measuring", "atoms_pilot"])
+def test_a_state_of_format_2_is_rebuilt_whole(sample):
+    checkpoint = Checkpoint(Path(__file__).parent / "format_2" / f"{sample}.ckpt")
+    assert checkpoint.load().outcome is None
+    engine = choose_engine(MODELS[sample.split("_")[0]][0](), QUICK["tol"], QUICK["effort"])
+    assert checkpoint.rebuild(engine.records) is not None
 
 
 def test_a_state_is_rebuilt_whole_and_searched(tmp_path):
