@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -85,14 +84,12 @@ class Marglik(Sampler):
         if not resume:
             checkpoint.unlink(missing_ok=True)
         workers = _PoolExecutor(pool) if hasattr(pool, "apply_async") else pool or self.npool
-        run = partial(evidence, model_of(self), workers=workers, checkpoint=checkpoint, **options)
+        if seed is None and not checkpoint.exists():
+            seed = int(bilby.core.utils.random.rng.integers(2**32))
         with self._exiting_on_signals():
-            result = run(rng=seed) if checkpoint.exists() else None
-            if result is None or _should_start_again(result, options):
-                checkpoint.unlink(missing_ok=True)
-                if seed is None:
-                    seed = int(bilby.core.utils.random.rng.integers(2**32))
-                result = run(rng=seed)
+            result = evidence(
+                model_of(self), rng=seed, workers=workers, checkpoint=checkpoint, **options
+            )
         # With `use_ratio`, bilby's sampler sees L over the noise's L, and adds that back itself.
         noise = self.likelihood.noise_log_likelihood() if self.use_ratio else 0.0
         _with_noise_evidence(result, float(noise)).save(saved)
@@ -156,14 +153,6 @@ class Marglik(Sampler):
             "warnings": "\n".join(map(str, ours.warnings)),
             "stop_reason": ours.stop_reason,
         }
-
-
-def _should_start_again(resumed: Result, options: dict[str, Any]) -> bool:
-    """Resuming cannot mend a search that an earlier budget cut short, but a larger budget can."""
-    has_room = (
-        options["max_time"] is None and (options["max_calls"] or np.inf) > 2 * resumed.n_calls
-    )
-    return has_room and any(caveat.code == "search_cut_short" for caveat in resumed.warnings)
 
 
 def _with_noise_evidence(ratio: Result, noise: float) -> Result:

@@ -6,7 +6,7 @@ from scipy import special
 
 import marglik as ml
 from benchmarks.searches import FAMILIES, SETS, planets
-from benchmarks.suite import DataMissing
+from benchmarks.suite import CASES, DataMissing
 from benchmarks.suite.case import log_centred_gaussian
 from tests.engines.importance.parts import array_model, assert_right, log_normal
 
@@ -86,6 +86,13 @@ def test_a_scan_that_the_budget_cuts_short_is_not_trusted():
     )
     with pytest.warns(ml.UntrustedResultWarning, match="search_cut_short"):
         ml.evidence(model, rng=0, max_calls=200_000, tol=0.1)
+
+
+def test_a_search_that_was_cut_short_is_made_again_when_the_budget_is_raised(tmp_path):
+    case, settings = CASES["eggbox"], {"rng": 0, "checkpoint": tmp_path / "run.ckpt"}
+    with pytest.warns(ml.UntrustedResultWarning, match="search_cut_short"):
+        ml.evidence(case.model(), max_calls=2000, **settings)
+    assert_right(ml.evidence(case.model(), **settings), case.exact())
 
 
 def test_the_second_planet_of_hd164922():

@@ -17,7 +17,7 @@ from marglik.engines.importance.answer import answer_of, estimate_of, leads_of
 from marglik.engines.importance.checks.check import Finding
 from marglik.engines.importance.modes.angles import TurnedTarget
 from marglik.engines.importance.records import RECORDS
-from marglik.engines.importance.settings import MOST_RETRIES, SIZES
+from marglik.engines.importance.settings import MOST_KEPT_PEAKS, MOST_RETRIES, SIZES
 from marglik.engines.importance.stages import (
     exploration,
     measurement,
@@ -84,7 +84,7 @@ def search(run: Context, state: State) -> State | None:
 
 
 def _begin_fitting(run: Context, state: State) -> State | None:
-    state = exploration.with_angles_turned(run, state)
+    state = exploration.with_angles_turned(run, exploration.without_false_modes(run, state))
     if len(state.fit.pool):
         return state.then("fit")
     if not len(state.search.peaks):
@@ -142,7 +142,7 @@ def measure(run: Context, state: State) -> State | None:
     if not found.is_done and found.needs_refit and _may_retry(run, state):
         state = state.with_fit(pilot=state.measurement.draws)
         return measurement.learn_from(run, state, Finding(found.heaviest)).then("fit")
-    if found.is_done or found.is_hopeless or is_doubted:
+    if found.is_done or ((found.is_hopeless or is_doubted) and not found.is_unlucky):
         # A run that is untrusted whatever its error gains nothing from more draws.
         gave_up = (found.is_hopeless or is_doubted) and not state.search.cut_short
         return state.with_measurement(gave_up=gave_up).then("done")
@@ -183,10 +183,17 @@ class ImportanceEngine:
         return state if leads.draws is not None else _after_leads(state, "guess")
 
     def step(self, state: State, target: Target, rng: np.random.Generator) -> State | None:
+        search = state.search
+        if search.cut_short and target.calls_left > max(search.budget, target.n_calls):
+            # The budget has been raised, so the search is made again, with its peaks as guesses.
+            return self.start(Leads(leads_of(state).guesses[:MOST_KEPT_PEAKS]))
         run = Context(self.space, TurnedTarget(target, state.turn), rng, self.tol, self.sizes)
         # Forbidden points are -inf throughout, and every step masks what follows from that.
         with np.errstate(all="ignore"):
-            return STAGES[state.stage][0](run, state)
+            stepped = STAGES[state.stage][0](run, state)
+        if stepped and stepped.search.cut_short and not search.cut_short:
+            return stepped.with_search(budget=target.n_calls + target.calls_left)
+        return stepped
 
     def finished(self, state: State) -> bool:
         gave_up = state.measurement.gave_up

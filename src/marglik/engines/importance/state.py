@@ -69,6 +69,7 @@ class Search:
     exhausted: bool = False  # they were still making discoveries when they were stopped
     scattered: int = 0  # points tried all over the prior
     cut_short: bool = False  # by the budget
+    budget: int = 0  # the calls that the run was allowed in all, when it was cut short
     unsettled: bool = False  # it ended while it was still finding modes
     leads: Leads = field(default_factory=Leads)
 

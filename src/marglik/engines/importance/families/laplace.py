@@ -13,6 +13,7 @@ CROWD_SHARE = 2.0  # the same, where modes are too many to fit
 CELL_SHARE = 4.0  # the same, for cells that hold all of the mass
 MOST_OUTLIER_DIMENSIONS = 40
 OUTLIER_CLIMBS = 3
+SCANNED_DEPTH = 16.0  # nats below the posterior's mass
 
 
 def safety_net(run: Context, state: State, pieces: list[Piece]) -> list[Part]:
@@ -40,8 +41,8 @@ def safety_net(run: Context, state: State, pieces: list[Piece]) -> list[Part]:
 def notable_peaks(run: Context, state: State) -> Peaks:
     # A Laplace mass is only a guess, and a worse one in more dimensions.
     peaks, floor = state.search.peaks, state.fit.pool_log_z - 8 - run.space.ndim / 4
-    if state.search.is_scanned:  # Hundreds of small peaks add up, and each would be a huge weight.
-        floor -= np.log(len(peaks)) / 2
+    if state.search.is_scanned:  # Hundreds of small peaks add up, and each would trap test chains.
+        floor = min(floor, state.fit.pool_log_z - SCANNED_DEPTH)
     return peaks[(peaks.log_masses > floor) & (peaks.converged | (state.fit.rounds < 3))]
 
 

@@ -67,7 +67,9 @@ def scan(ground: Ground, axes: list[Axis]) -> Peaks:
     ndim = ground.space.ndim
     affordable = trials // (100 * ndim + 4 * ndim**2)
     rivals = (scores > scores.max(initial=-np.inf) - RIVAL_DEPTH).sum()
-    return _climb(ground, axes, points[: max(FEWEST_CLIMBS, min(rivals, affordable))])
+    # Even a low candidate may gain much once the other components are refitted.
+    count = max(FEWEST_CLIMBS, affordable // 4, min(rivals, affordable))
+    return _climb(ground, axes, points[:count])
 
 
 class _Breeder:

@@ -23,6 +23,7 @@ from marglik.engines.importance.samplers import tempering
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.settings import (
     CLIMBING_SHARE,
+    DWARFED,
     FEWEST_ALLOWED,
     LAPLACE_EFFICIENCY,
     MOST_TEMPERED_DIMENSIONS,
@@ -193,6 +194,25 @@ def last_climbs(run: Context, state: State) -> State:
         if allowance.ran_out or run.target.calls_left < for_measuring:
             break
     return state.with_search(peaks=peaks, cut_short=True)
+
+
+def without_false_modes(run: Context, state: State) -> State:
+    """If a scan found far more mass than tempering did, its particles are no posterior sample.
+
+    Those far below the top would stay there as test chains, and pass for mass that the draws miss.
+    """
+    search, fit = state.search, state.fit
+    summits = search.peaks[search.peaks.converged]
+    if not search.is_scanned or summits.log_z < fit.pool_log_z + DWARFED:
+        return state
+    if search.leads.draws is not None:
+        return state  # Their likelihoods are not known.
+    floor = summits.log_p[0] - DWARFED - run.space.ndim
+    walkers, pool, typical = (c[c.log_p > floor] for c in (fit.walkers, fit.pool, search.typical))
+    state = state.with_search(typical=typical)
+    if 2 * len(walkers) < len(fit.walkers) or not len(pool):
+        return state.with_fit(walkers=walkers[:0], pool=pool[:0], seeds=(), pool_log_z=-np.inf)
+    return state.with_fit(walkers=walkers, pool=pool)
 
 
 def with_angles_turned(run: Context, state: State) -> State:

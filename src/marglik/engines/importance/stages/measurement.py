@@ -40,6 +40,7 @@ class Review:
     is_done: bool  # the error is within tol, and nothing speaks against it
     needs_refit: bool
     is_hopeless: bool  # more draws would not mend it
+    is_unlucky: bool  # a draw hit one of a scan's minor peaks, and more draws will dilute it
     draws_wanted: int
     heaviest: Cloud
 
@@ -126,6 +127,9 @@ def review(run: Context, state: State) -> Review:
         is_done=error <= run.tol and not doubts,
         needs_refit=bool(doubts) or (is_slow and not state.search.is_a_forest),
         is_hopeless=bool(doubts) or (missing > run.tol and estimate.error < run.tol),
+        is_unlucky=state.search.is_scanned
+        and [doubt.code for doubt in doubts] == ["heavy_tailed_weights"]
+        and estimate.n * state.sampler.cost < FIRST_PLAN,
         draws_wanted=int(estimate.n * np.clip(growth, 1.3, LONGEST_EXTENSION)),
         heaviest=estimate.kept[np.argsort(-estimate.kept.log_w)[:OUTLIER_CLIMBS]],
     )
