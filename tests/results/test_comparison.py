@@ -103,6 +103,7 @@ def test_exports_keep_names_as_text(tmp_path):
     assert list(table.to_frame().index) == HOSTILE
     table.to_csv(tmp_path / "table.csv")
     rows = list(csv.DictReader(io.StringIO((tmp_path / "table.csv").read_text("utf-8-sig"))))
+    assert list(rows[0])[12:] == ["warnings", "probability_low", "probability_high"]
     assert [row["name"] for row in rows] == ["'=1+1", "' @sum", *HOSTILE[2:]]
     assert float(rows[1]["log_z"]) == -1
     tokens = MarkdownIt().enable("table").parse(table.to_markdown())

@@ -26,7 +26,9 @@ def _fit(result: ResultRecord) -> dict[str, Any] | None:
 
 
 def comparison_document(table: Standings) -> dict[str, Any]:
-    models = [_headlines(table[name]) | _standing(table, name) for name in table]
+    models = [
+        _headlines(table[name]) | _standing(table, name) | _range(table, name) for name in table
+    ]
     verdict = {"best": table.winner, "trusted": table.trusted, "separated": table.separated}
     words = {"explanation": explain_comparison(table), "warnings": table.warnings}
     return plain({"models": models, **verdict, **words, "fit": _fit(table[table.best])})
@@ -40,6 +42,7 @@ def comparison_rows(table: Standings) -> list[dict[str, Any]]:
         | _standing(table, result.name)
         | {column: getattr(result, column) for column in after}
         | {"warnings": " ".join(caveat.code for caveat in result.warnings)}
+        | _range(table, result.name)  # Last, as spreadsheets find the others by position.
         for result in (table[name] for name in table.ranking)
     ]
 
@@ -49,9 +52,12 @@ def _standing(table: Standings, name: str) -> dict[str, float]:
     return {
         "probability": table.probabilities[name],
         "probability_error": table.probability_errors[name],
-        "probability_low": table.probability_ranges[name][0],
-        "probability_high": table.probability_ranges[name][1],
         "prior_probability": table.model_prior[name],
         "log_bayes_factor": factor,
         "log_bayes_factor_error": error,
     }
+
+
+def _range(table: Standings, name: str) -> dict[str, float]:
+    low, high = table.probability_ranges[name]
+    return {"probability_low": low, "probability_high": high}
