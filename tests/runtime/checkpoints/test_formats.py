@@ -110,3 +110,13 @@ def test_a_state_is_rebuilt_whole_and_searched(tmp_path):
     result, _, stages = resume("format_1/twins_measuring", tmp_path)
     assert "search" in stages
     assert result.diagnostics["path_beta"][-1] == 1
+
+
+@pytest.mark.parametrize("tol", [0.05, 0.001])
+def test_a_finished_run_from_draws_still_says_that_it_made_no_search(tol, tmp_path):
+    path = shutil.copy(Path(__file__).parent / "format_1" / "from_draws_finished.ckpt", tmp_path)
+    model = ml.Model({"x": ml.Normal(0, 1)}, lambda p: -((p["x"] - 2) ** 2) / 2, vectorized=True)
+    draws = {"x": np.random.default_rng(0).normal(1, 0.7, 200).round(6)}
+    result = ml.evidence_from_draws(model, draws, checkpoint=path, tol=tol)
+    assert [each.code for each in result.warnings] == ["modes_not_searched"]
+    assert abs(result.log_z + 1 + np.log(2) / 2) < 4 * result.log_z_error

@@ -26,18 +26,33 @@ GROUPS = {
 }
 FLAGS = {"search_cut_short": "cut_short", "modes_unsettled": "unsettled"}
 SEARCH_STAGES = ("survey", "climb", "temper", "scout")
+# That release added this to the result of any run from draws, and did not store it.
+NOT_SEARCHED = {
+    "code": "modes_not_searched",
+    "cause": "The run started from your draws and made no search, so it cannot see a mode that "
+    "they missed.",
+    "remedy": "If there may be other modes, run again with a new checkpoint.",
+    "blocks_trust": False,
+}
 
 
 def migrated(meta: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     position = dict(meta["position"]["dict"])
     state, journal = _renamed(position.pop("state")), _renamed(meta["journal"])
     leads = _atoms_leads if state["record"] == "atoms.state" else _importance_leads
+    if meta.get("draws") and state["fields"]["stage"] == "done":
+        outcome = meta["outcome"] and {"dict": _noted(dict(meta["outcome"]["dict"])).items()}
+        meta = _noted(meta) | {"outcome": outcome}
     return meta | {
         "position": flatten(position, arrays),
         "leads": flatten(leads(state["fields"], arrays), arrays),
         "state": state if state["record"] == "atoms.state" else _in_three_records(state["fields"]),
         "journal": journal,
     }
+
+
+def _noted(holder: dict[str, Any]) -> dict[str, Any]:
+    return holder | {"caveats": {"list": [*holder["caveats"]["list"], flatten(NOT_SEARCHED, {})]}}
 
 
 def _renamed(node: Any) -> Any:

@@ -24,7 +24,8 @@ def open_progress(
     another model. So that file is left alone, and the run uses one beside it.
     """
     with ExitStack() as files:
-        path, caveats = options.checkpoint, []
+        path = options.checkpoint
+        caveats: list[Caveat] = []
         while checkpoint := files.enter_context(open_checkpoint(path)):
             saved = checkpoint.load()
             change = saved and _change_by_upgrade(checkpoint, saved, pool, options.batch_size)
