@@ -98,10 +98,13 @@ def by_nuts(model, data, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=3)
-    seeds = range(parser.parse_args().seeds)
+    parser.add_argument("models", nargs="*", help=", ".join(RACES))
+    args = parser.parse_args()
+    seeds = range(args.seeds)
     jax.config.update("jax_enable_x64", True)
     rows, figures = [], []
-    for name, (model, data, case) in RACES.items():
+    for name in args.models or RACES:
+        model, data, case = RACES[name]
         exact = case.exact()
         figures.append([])
         for method in by_marglik, by_nuts:

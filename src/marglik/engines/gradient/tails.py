@@ -59,7 +59,7 @@ def _unseen(heights: Floats, fails: Bools, distances: Floats) -> float:
     if not fails.any():
         return shoulder
     # The map weakens before it fails. Past there, the density may go on falling as at first.
-    last = max(fails.argmax() - 2, 1)
+    last = max(int(fails.argmax()) - 2, 1)
     early = heights[1:3] / np.diff(distances)[1:3] * np.diff(STATIONS)[1:3]
     rate = max(np.log(early[0] / early[1]) / (distances[2] - distances[1]), 1 / distances[2])
     beyond = early[0] * np.exp(-rate * (distances[last] - distances[1])) / rate

@@ -193,7 +193,7 @@ class SparseRoot:
             rows, metric = np.flatnonzero(groups == group), pulls.memo[0].copy()
             some = pulls.draws[rows[:: -(-len(rows) // DRAWS_FOR_A_SPARSE_METRIC)]]
             metric.data *= sum(draw[metric.row] * draw[metric.col] for draw in some) / len(some)
-            solver = symmetric_lu(metric + sparse.eye_array(steps.shape[1]))
+            solver = symmetric_lu(metric + sparse.eye_array(pulls.draws.shape[-1]))
             steps[rows] = solver.solve(pulls.outer[rows].T).T
         change = pulls.regress(steps)
         return change, pulls.regress(pulls.inner) / 2 - self.along_axes(change)

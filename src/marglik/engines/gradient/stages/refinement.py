@@ -120,8 +120,8 @@ def _draw(run: Context, fit: Fit) -> tuple[Kernel, Draws]:
     typical = run.rng.permutation(resample(-log_lure, len(log_lure), run.rng))
     fair, weights = positions[typical], normalised(-log_lure)
     kernel = replace(kernel, reach=reach_of(positions), is_lured=False)
-    unseen = share_unseen(run.density, kernel, positions[:, kernel.transport.hub_columns], run.rng)
-    unseen = (*(fit.last.unseen if fit.last and fit.is_probed else ()), unseen)
+    latest = share_unseen(run.density, kernel, positions[:, kernel.transport.hub_columns], run.rng)
+    unseen = (*(fit.last.unseen if fit.last and fit.is_probed else ()), latest)
     summary = Summary(fair.mean(axis=0), fair.std(axis=0), log_w[typical], farthest, unseen)
     return kernel, Draws(positions, slopes, log_p, log_w, weights, typical, summary)
 

@@ -30,6 +30,8 @@ from marglik.numerics.weights import resample
 
 LOW_GROUND = 10.0  # nats below a mode, beyond the noise of the comparison
 WINNOWING_CALLS, NEWTON_STEPS = 40_000, 40
+EXACT_TRANSITIONS = 3
+NEAR = 8.0  # standard deviations of a mode's hubs
 MOST_TRIED_PER_GUESS = 256
 DRAWS_BESIDE_A_SEARCH = 8  # more would outvote the walkers from the prior
 SHRINKAGE = 0.8  # of the starts toward the prior's centre, in every other try that fails
@@ -180,31 +182,42 @@ def gather(run: Context, state: State) -> tuple[State, bool]:
         walkers = Walkers.at(points, search.strays.betas, search.strays.votes)
     for _ in range(TRANSITIONS_AT_ONCE):
         walkers, points = walk(run.density, transport, walkers, points, run.rng)
-    home = is_home(fit, fit.kernel.points_at(run.density, walkers.positions))
+    # Walkers that learn as they go are a little biased, which shows among thousands of coordinates.
+    ends = fit.kernel.points_at(run.density, walkers.positions)
+    for _ in range(EXACT_TRANSITIONS):
+        ends = fit.kernel.move(run.density, ends, run.rng)[0]
+    home = is_home(fit, ends)
     done = search.transitions + TRANSITIONS_AT_ONCE
     # They came by other roads than the fit's chains did, so they make the better test of it.
-    chains = np.concatenate([walkers.positions[home], fit.chains])[:CHAINS]
+    chains = np.concatenate([ends.positions[home], fit.chains])[:CHAINS]
     fit = replace(fit, chains=chains, votes=fit.votes + int(walkers.votes[home].sum()))
     # A walker so far out that the map cannot be inverted stays where it was.
     moved = np.where(np.isfinite(points.log_p)[:, None], points.positions, search.strays.positions)
     strays = replace(search.strays, positions=moved)[~home]
     state = state.with_mode(len(state.modes) - 1, Mode(fit))
     state = state.with_search(strays=strays, homing=walkers[~home], transitions=done)
-    return state, home.all() or done >= LONGEST_HOMING
+    return state, bool(home.all()) or done >= LONGEST_HOMING
 
 
 def winnow(run: Context, state: State) -> State:
     """Drop strays that stand on far lower ground than a known mode. It costs less than a fit."""
     search, ndim = state.search, run.density.space.ndim
     best = max((mode.fit for mode in state.modes), key=lambda fit: fit.rough_log_z)
-    rest = np.sort(best.kernel.transport.order[: best.kernel.transport.n_rest])
+    transport = best.kernel.transport
+    offsets = transport.hubs.standardised(search.strays.positions[:, transport.hub_columns])
+    is_near = (np.abs(offsets) < NEAR).all(axis=1) & (len(transport.hubs) > 0)
+    # Where only a few can be afforded, none is spent on a walker that merely lags a little.
+    skipped = is_near & (2 * ndim * len(search.strays) > WINNOWING_CALLS)
+    if skipped.mean() > 0.5:
+        return state
+    rest = np.sort(transport.order[: transport.n_rest])
     widths = np.median(search.strays.scales, axis=0)
     home, strays = _points_at(run, best.chains), _points_at(run, search.strays.positions)
     first, second = (_log_mass_near(run, home[row], widths, rest) for row in (0, -1))
     floor = min(first, second) - LOW_GROUND - 3 * abs(first - second) - 2 * best.log_w.std()
     kept = np.ones(len(strays), dtype=bool)
     affordable = max(DRY_PASSES, WINNOWING_CALLS // (2 * ndim)) if np.isfinite(floor) else 0
-    for row in np.argsort(-strays.log_p)[:affordable]:
+    for row in np.lexsort([-strays.log_p, skipped])[:affordable]:
         scales = search.strays.scales[row]
         kept[row] = not _log_mass_near(run, strays[row], scales, rest) < floor
     return state.with_search(strays=search.strays[kept])
