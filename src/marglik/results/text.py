@@ -152,11 +152,11 @@ def searches_sentence(comparison: Standings) -> str:
     """The same for the least searched of the models."""
     if len(comparison) == 1:
         return search_sentence(comparison[comparison.best])
-    shares = [
-        each.original.diagnostics.get("smallest_basin") for each in comparison.results.values()
-    ]
-    known = [share for share in shares if share is not None and math.isfinite(share)]
-    return _coverage("The searches", max(known), "a model's prior") if known else ""
+    sampled = [each.original for each in comparison.results.values() if each.stop_reason != "exact"]
+    shares = [each.diagnostics.get("smallest_basin", math.nan) for each in sampled]
+    if not shares or not all(map(math.isfinite, shares)):
+        return ""
+    return _coverage("The searches", max(shares), "a model's prior")
 
 
 def _coverage(subject: str, share: float, prior: str) -> str:
