@@ -33,7 +33,7 @@ from benchmarks.suite.held_out import HELD_OUT
 
 SETS = {"suite": CASES, "held_out": HELD_OUT, "planets": planets.CASES} | GENERATED
 PROBLEMS = {name: problem for each in SETS.values() for name, problem in each.items()}
-PRELOAD = ["benchmarks.trust", "marglik.inference", "marglik.engines.importance.engine"]
+PRELOAD = ["benchmarks.searches", "marglik.inference", "marglik.engines.importance.engine"]
 
 
 def case_of(name: str, seed: int) -> Case:

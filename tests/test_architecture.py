@@ -4,6 +4,7 @@ import ast
 import re
 from functools import cache
 from graphlib import TopologicalSorter
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,18 @@ def test_imports_point_down(package):
         if None not in (depth(module), depth(other)) and depth(other) < depth(module)
     ]
     assert upward == []
+
+
+def test_no_engine_imports_another():
+    engines = [f"{package}." for package in LAYERS if package != "marglik"]
+    crossing = [
+        f"{module} imports {other}"
+        for own, foreign in permutations(engines, 2)
+        for module in FILES
+        for other in imported_by(module)
+        if module.startswith(own) and other.startswith(foreign)
+    ]
+    assert crossing == []
 
 
 def test_imports_form_no_circle():

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from marglik.engines.importance.cloud import Cloud
-from marglik.engines.importance.running_estimate import RunningEstimate, kept_size
+from marglik.engines.weighted.cloud import Cloud
+from marglik.engines.weighted.running_estimate import RunningEstimate, kept_size
 from marglik.numerics.weights import effective_size, next_beta, normalised, pareto_k, resample
 
 SEEDED = settings(derandomize=True, max_examples=50, deadline=None, database=None)

@@ -8,7 +8,6 @@ import pytest
 from scipy import stats
 
 import marglik as ml
-from marglik.engines.importance.cloud import Cloud, log_prior
 from marglik.engines.importance.modes.funnel import Funnel
 from marglik.engines.importance.moves.chains import Chains
 from marglik.engines.importance.moves.local import LocalStep
@@ -21,9 +20,10 @@ from marglik.engines.importance.proposals.network_piece import NetworkPiece
 from marglik.engines.importance.proposals.proposal import Proposal
 from marglik.engines.importance.proposals.recipes import best_warps, recipes_for
 from marglik.engines.importance.proposals.warps import Affine, LogOdds
-from marglik.engines.importance.running_estimate import RunningEstimate
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.samplers.tempering import prior_piece
+from marglik.engines.weighted.cloud import Cloud, log_prior
+from marglik.engines.weighted.running_estimate import RunningEstimate
 from marglik.numerics.clustering import from_shares
 from marglik.numerics.gaussians import Gaussians
 from tests.engines.importance.parts import Target, log_normal, round_proposal

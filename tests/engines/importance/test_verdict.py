@@ -12,9 +12,9 @@ from benchmarks.suite import CASES
 from marglik.engines.contract import Leads
 from marglik.engines.importance.engine import ImportanceEngine
 from marglik.engines.importance.modes import peaks
-from marglik.engines.importance.running_estimate import RunningEstimate
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.settings import MOST_RETRIES
+from marglik.engines.weighted.running_estimate import RunningEstimate
 from tests.engines.importance.parts import Target, array_model, finish, log_normal, round_proposal
 
 pytestmark = pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")

@@ -11,10 +11,9 @@ from marglik.engines.gradient.density import as_latents
 from marglik.engines.gradient.settings import MOST_UNSEEN
 from marglik.engines.gradient.stages.search import is_unsettled, votes_placed
 from marglik.engines.gradient.state import Measurement, Mode, State
-from marglik.engines.importance.checks import audit
-from marglik.engines.importance.checks.given_draws import resembles
-from marglik.engines.importance.cloud import Cloud
-from marglik.engines.importance.modes.peaks import Peaks
+from marglik.engines.weighted import audit
+from marglik.engines.weighted.cloud import Cloud
+from marglik.engines.weighted.given_draws import resembles
 from marglik.numerics.weights import log_sum, normalised
 from marglik.priors.spaces.space import LatentSpace
 from marglik.verdict import Caveat
@@ -91,7 +90,7 @@ def estimate_of(space: LatentSpace, state: State) -> Estimate:
         given = Cloud(leads.draws, blank, blank if leads.log_weights is None else leads.log_weights)
         # Chains seldom cross between modes, so the draws need resemble only one.
         parts = [posterior, *(m.measurement.draws.kept for m in state.modes if m.measurement)]
-        alike = any(resembles(given, part, Peaks.none(space.ndim)) for part in parts if len(part))
+        alike = any(resembles(given, part) for part in parts if len(part))
         doubts += () if alike else (caveats.draws_mismatch(),)
     points = posterior.z, posterior.log_w, posterior.log_l
     return Estimate(answer.log_z, answer.error, *points, doubts, _diagnostics(state))

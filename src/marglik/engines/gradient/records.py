@@ -9,9 +9,9 @@ from marglik.engines.gradient.maps.transport import Hubs, Transport
 from marglik.engines.gradient.maps.warps import Margins, Skews
 from marglik.engines.gradient.state import Fit, Measurement, Mode, Search, State, Summary
 from marglik.engines.gradient.walkers import Walkers
-from marglik.engines.importance.checks.audit import Audit
-from marglik.engines.importance.cloud import Cloud
-from marglik.engines.importance.running_estimate import RunningEstimate
+from marglik.engines.weighted.audit import Audit
+from marglik.engines.weighted.cloud import Cloud
+from marglik.engines.weighted.running_estimate import RunningEstimate
 from marglik.verdict import Caveat
 
 RECORDS: dict[str, type] = {

@@ -13,8 +13,8 @@ from marglik.engines.gradient.hamiltonian import Kernel
 from marglik.engines.gradient.maps.transport import Transport
 from marglik.engines.gradient.settings import MOST_UNSEEN, NEGLIGIBLE_MODE, Sizes
 from marglik.engines.gradient.walkers import Walkers
-from marglik.engines.importance.checks.audit import Audit
-from marglik.engines.importance.running_estimate import RunningEstimate
+from marglik.engines.weighted.audit import Audit
+from marglik.engines.weighted.running_estimate import RunningEstimate
 from marglik.verdict import Caveat
 
 Stage = Literal["scatter", "temper", "fit", "gather", "winnow", "tune", "audit", "measure", "done"]

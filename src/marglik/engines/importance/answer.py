@@ -7,12 +7,14 @@ import numpy as np
 from marglik.arrays import Floats
 from marglik.engines import caveats
 from marglik.engines.contract import Estimate, Leads
-from marglik.engines.importance.checks import audit
-from marglik.engines.importance.checks.given_draws import resembles
-from marglik.engines.importance.cloud import Cloud, log_prior
-from marglik.engines.importance.running_estimate import RunningEstimate
+from marglik.engines.importance.checks.second_opinions import annealing_excess
 from marglik.engines.importance.stages.exploration import given_cloud
 from marglik.engines.importance.state import SEARCH_STAGES, State
+from marglik.engines.weighted import audit
+from marglik.engines.weighted.cloud import Cloud, log_prior
+from marglik.engines.weighted.given_draws import resembles
+from marglik.engines.weighted.running_estimate import RunningEstimate
+from marglik.numerics.gaussians import Gaussians
 from marglik.priors.spaces.space import LatentSpace
 from marglik.verdict import Caveat
 
@@ -68,7 +70,8 @@ def estimate_of(space: LatentSpace, state: State) -> Estimate:
     posterior = back.cloud(_with_survey(space, state, answer.posterior))
     if search.leads.to_confirm and len(posterior):
         modes = back.peaks(search.peaks.main(answer.log_z))
-        alike = resembles(given_cloud(search.leads), posterior, modes)
+        laplace = Gaussians.of(modes.log_masses, modes.z, modes.roots)
+        alike = resembles(given_cloud(search.leads), posterior, laplace)
         doubts += () if alike else (caveats.draws_mismatch(),)
     diagnostics: dict[str, float | Floats] = {"n_peaks": len(search.peaks)}
     if search.scattered:
@@ -90,9 +93,7 @@ def _measured(state: State, report: audit.Audit) -> Answer:
     # One particle that hits a narrow peak by luck makes tempering's estimate far too high. So the
     # excess says nothing of a single peak, or of one among thousands that were scanned.
     is_lucky = state.search.is_scanned or len(state.search.peaks.main(estimate.log_z)) == 1
-    if not is_lucky and (
-        gap := audit.annealing_excess(state.search.tempering, estimate.log_z, error)
-    ):
+    if not is_lucky and (gap := annealing_excess(state.search.tempering, estimate.log_z, error)):
         error, doubts = max(error, gap), [*doubts, caveats.annealing_disagrees(gap)]
     log_l = np.concatenate([survey.kept.log_l, estimate.kept.log_l])
     if survey.n_allowed == survey.n > 0 and np.ptp(log_l) == 0:

@@ -1,8 +1,6 @@
 """The lasting name of each class that a checkpoint of this engine may hold."""
 
 from marglik.engines.contract import Leads
-from marglik.engines.importance.checks.audit import Audit
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.angles import Turn
 from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.proposals.cells import Cells
@@ -12,11 +10,13 @@ from marglik.engines.importance.proposals.network_piece import NetworkPiece
 from marglik.engines.importance.proposals.proposal import Piece, Proposal
 from marglik.engines.importance.proposals.triangular import Triangular
 from marglik.engines.importance.proposals.warps import Affine, LogOdds, Margins, Radial
-from marglik.engines.importance.running_estimate import RunningEstimate
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.samplers.tempering import Tempering
 from marglik.engines.importance.searches.resolution import Axis
 from marglik.engines.importance.state import Fit, Measurement, Search, State
+from marglik.engines.weighted.audit import Audit
+from marglik.engines.weighted.cloud import Cloud
+from marglik.engines.weighted.running_estimate import RunningEstimate
 from marglik.numerics.gaussians import Gaussians
 from marglik.verdict import Caveat
 
@@ -27,7 +27,7 @@ RECORDS: dict[str, type] = {
     "importance.axis": Axis,
     "importance.audit": Audit,
     "importance.cells": Cells,
-    "importance.cloud": Cloud,
+    "weighted.cloud": Cloud,
     "importance.curve": Curve,
     "importance.gaussians": Gaussians,
     "importance.log_odds": LogOdds,

@@ -7,15 +7,12 @@ import numpy as np
 
 from marglik.arrays import Ints
 from marglik.engines.contract import Leads, Target
-from marglik.engines.importance.checks.audit import Audit
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.angles import Turn
 from marglik.engines.importance.modes.funnel import Funnel
 from marglik.engines.importance.modes.peaks import CROWD, Peaks
 from marglik.engines.importance.moves.chains import Chains
 from marglik.engines.importance.proposals.cells import Cells
 from marglik.engines.importance.proposals.proposal import Piece, Proposal
-from marglik.engines.importance.running_estimate import RunningEstimate
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.samplers.tempering import Tempering
 from marglik.engines.importance.searches.resolution import Axis
@@ -28,6 +25,9 @@ from marglik.engines.importance.settings import (
     PILOT_GROWTH,
     Sizes,
 )
+from marglik.engines.weighted.audit import Audit
+from marglik.engines.weighted.cloud import Cloud
+from marglik.engines.weighted.running_estimate import RunningEstimate
 from marglik.priors.spaces.space import LatentSpace
 from marglik.verdict import Caveat
 

@@ -25,10 +25,10 @@ from marglik.engines.gradient.settings import (
     USUAL_TOL,
 )
 from marglik.engines.gradient.state import Context, Measurement, Mode, State
-from marglik.engines.importance.checks.audit import Audit
-from marglik.engines.importance.checks.float_limits import limit_met
-from marglik.engines.importance.cloud import Cloud
-from marglik.engines.importance.running_estimate import RunningEstimate
+from marglik.engines.weighted.audit import Audit
+from marglik.engines.weighted.cloud import Cloud
+from marglik.engines.weighted.float_limits import limit_met
+from marglik.engines.weighted.running_estimate import RunningEstimate
 from marglik.numerics.bridge import bridged
 from marglik.numerics.weights import normalised
 

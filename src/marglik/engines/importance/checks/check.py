@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from marglik.engines.contract import Target
-from marglik.engines.importance.cloud import Cloud
-from marglik.engines.importance.running_estimate import RunningEstimate
 from marglik.engines.importance.samplers.sampler import Sampler
+from marglik.engines.weighted.cloud import Cloud
+from marglik.engines.weighted.running_estimate import RunningEstimate
 from marglik.priors.spaces.space import LatentSpace
 from marglik.verdict import Caveat
 

@@ -5,10 +5,10 @@ import numpy as np
 from marglik.arrays import Floats
 from marglik.engines.caveats import wraps_around
 from marglik.engines.contract import Target
-from marglik.engines.importance.checks.audit import FEWEST_EFFECTIVE_DRAWS
 from marglik.engines.importance.checks.check import Finding, Trial
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.proposals.charts import bounded_chart
+from marglik.engines.weighted.audit import FEWEST_EFFECTIVE_DRAWS
+from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.weights import normalised
 from marglik.priors.spaces.space import LatentSpace
 

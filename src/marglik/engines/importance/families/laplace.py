@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.peaks import CROWD, Allowance, Peaks, climb, uncovered
 from marglik.engines.importance.proposals.proposal import Part, Piece
 from marglik.engines.importance.state import Context, State
+from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.weights import log_sum
 
 NET_SHARE = 0.1  # of the Laplace approximations, relative to the fit

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.families.laplace import climb_outliers, notable_peaks, safety_net
 from marglik.engines.importance.families.pool import from_chains, with_pilot
 from marglik.engines.importance.modes.peaks import uncovered
@@ -12,6 +11,7 @@ from marglik.engines.importance.proposals.proposal import Piece, Proposal, reach
 from marglik.engines.importance.proposals.warps import Affine
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.state import Context, State
+from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.clustering import MOST_COMPONENTS
 from marglik.numerics.weights import log_sum
 

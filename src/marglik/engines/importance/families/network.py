@@ -3,7 +3,6 @@
 import numpy as np
 
 from marglik.arrays import Bools, Floats, Ints
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.families.laplace import safety_net
 from marglik.engines.importance.families.pool import HEAVY_WEIGHT
 from marglik.engines.importance.modes.peaks import Peaks
@@ -19,6 +18,7 @@ from marglik.engines.importance.proposals.warps import Affine
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.settings import FINE_SCAN
 from marglik.engines.importance.state import Context, State
+from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.clustering import MOST_COMPONENTS, covariance_root, moments
 from marglik.numerics.gaussians import Gaussians
 from marglik.numerics.weights import log_sum

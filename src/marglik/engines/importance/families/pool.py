@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.moves.schedule import mix, scatter
 from marglik.engines.importance.state import Context, State
+from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.weights import log_sum
 
 HEAVY_WEIGHT = 4.0  # relative to the mean

@@ -12,9 +12,9 @@ from scipy.special import ndtr, ndtri
 
 from marglik.arrays import Floats, Ints
 from marglik.engines.contract import Target
-from marglik.engines.importance.cloud import Cloud, log_prior
 from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.proposals.charts import bounded_chart, carried
+from marglik.engines.weighted.cloud import Cloud, log_prior
 from marglik.numerics.weights import log_sum
 from marglik.priors.spaces.space import LatentSpace
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats, Ints
 from marglik.engines.contract import Target
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.proposals.charts import from_chart, to_chart
+from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.gaussians import squared_norm
 from marglik.priors.spaces.space import LatentSpace
 

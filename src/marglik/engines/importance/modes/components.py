@@ -9,7 +9,7 @@ import numpy as np
 
 from marglik.arrays import Floats, Ints
 from marglik.engines.contract import Target
-from marglik.engines.importance.cloud import Cloud
+from marglik.engines.weighted.cloud import Cloud
 from marglik.priors.families.family import Family
 from marglik.priors.families.ordered import Ordered
 from marglik.priors.prior import Prior

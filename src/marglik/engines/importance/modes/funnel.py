@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from marglik.arrays import Bools, Floats
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.proposals.charts import to_chart
+from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.clustering import covariance_root, moments
 from marglik.numerics.gaussians import squared_norm
 from marglik.priors.spaces.space import LatentSpace

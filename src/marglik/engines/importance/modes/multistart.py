@@ -4,10 +4,10 @@ import numpy as np
 
 from marglik.arrays import Floats, Ints
 from marglik.engines.contract import Target
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.peaks import Allowance, Explored, Peaks, climb
 from marglik.engines.importance.proposals.charts import bounded_chart, from_chart, to_chart
 from marglik.engines.importance.proposals.proposal import Piece, reach_of
+from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.clustering import clusters, responsibilities
 from marglik.numerics.gaussians import squared_norm
 from marglik.priors.spaces.space import LatentSpace

@@ -8,7 +8,6 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats
 from marglik.engines.contract import Target
-from marglik.engines.importance.cloud import Cloud, finite_rows, log_prior
 from marglik.engines.importance.modes.climbing import Climbers
 from marglik.engines.importance.proposals.charts import (
     bounded_chart,
@@ -18,6 +17,7 @@ from marglik.engines.importance.proposals.charts import (
     to_chart,
 )
 from marglik.engines.importance.proposals.proposal import Piece, reach_of
+from marglik.engines.weighted.cloud import Cloud, finite_rows, log_prior
 from marglik.numerics.gaussians import LOG_2PI, Gaussians
 from marglik.numerics.weights import log_sum
 from marglik.priors.spaces.space import LatentSpace

@@ -6,9 +6,9 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats, Ints
 from marglik.engines.contract import Target
-from marglik.engines.importance.cloud import Cloud, log_prior
 from marglik.engines.importance.modes.funnel import Funnel
 from marglik.engines.importance.proposals.proposal import Proposal
+from marglik.engines.weighted.cloud import Cloud, log_prior
 from marglik.numerics.weights import log_sum
 from marglik.priors.spaces.space import LatentSpace
 

@@ -5,8 +5,8 @@ This crosses between integer values, aliases, signs and the two ends of an angle
 
 import numpy as np
 
-from marglik.engines.importance.cloud import log_prior
 from marglik.engines.importance.moves.chains import Chains, Offer
+from marglik.engines.weighted.cloud import log_prior
 
 REFLECTED_SHARE = 0.2
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from marglik.arrays import Floats
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.proposals.proposal import Part, Piece, Proposal
+from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.gaussians import Gaussians
 from marglik.priors.spaces.space import LatentSpace
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from marglik.arrays import Bools, Floats, Ints
-from marglik.engines.importance.cloud import log_prior
 from marglik.engines.importance.proposals.proposal import shifted
+from marglik.engines.weighted.cloud import log_prior
 from marglik.numerics.gaussians import Gaussians, draw_scales, draw_scales_given
 from marglik.numerics.weights import log_sum, resample
 from marglik.priors.spaces.joint import JointPrior

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from marglik.arrays import Bools, Floats
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.proposals.charts import bounded_chart, choose_chart, to_chart
 from marglik.engines.importance.proposals.proposal import Piece
 from marglik.engines.importance.proposals.recipes import Recipe, best_warps, is_rotated, recipes_for
 from marglik.engines.importance.proposals.triangular import Triangular
 from marglik.engines.importance.proposals.warps import LogOdds, Margins
+from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.clustering import clusters, from_shares, grow, responsibilities
 from marglik.numerics.gaussians import Gaussians, squared_norm
 from marglik.numerics.weights import log_sum

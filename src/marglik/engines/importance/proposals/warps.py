@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from marglik.arrays import Floats, Ints
-from marglik.engines.importance.cloud import log_prior
+from marglik.engines.weighted.cloud import log_prior
 from marglik.numerics.gaussians import squared_norm
 
 POINTS_BEYOND_KNOTS = 6

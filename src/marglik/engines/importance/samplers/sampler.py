@@ -10,10 +10,10 @@ import numpy as np
 
 from marglik.arrays import Floats
 from marglik.engines.contract import Target
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.moves.chains import Chains
 from marglik.engines.importance.moves.local import LocalStep, adapted
 from marglik.engines.importance.proposals.proposal import Proposal
+from marglik.engines.weighted.cloud import Cloud
 from marglik.priors.spaces.space import LatentSpace
 
 

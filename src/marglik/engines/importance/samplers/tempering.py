@@ -6,13 +6,13 @@ import numpy as np
 
 from marglik.arrays import Floats
 from marglik.engines.contract import Target
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.funnel import Funnel
 from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.moves.chains import Chains
 from marglik.engines.importance.moves.schedule import mix
 from marglik.engines.importance.proposals.fitting import fit_plain
 from marglik.engines.importance.proposals.proposal import Piece, Proposal, reach_of
+from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.gaussians import Gaussians
 from marglik.numerics.weights import effective_size, log_mean, next_beta
 from marglik.priors.spaces.space import LatentSpace

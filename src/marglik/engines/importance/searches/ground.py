@@ -6,9 +6,9 @@ import numpy as np
 
 from marglik.arrays import Floats
 from marglik.engines.contract import Target
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.components import Components
 from marglik.engines.importance.modes.peaks import Allowance, Peaks, climb
+from marglik.engines.weighted.cloud import Cloud
 from marglik.priors.spaces.space import LatentSpace
 
 

@@ -12,12 +12,12 @@ import numpy as np
 from scipy.special import ndtr
 
 from marglik.arrays import Floats
-from marglik.engines.importance.cloud import finite_rows, log_prior
 from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.proposals.charts import carried
 from marglik.engines.importance.searches.ground import Ground
 from marglik.engines.importance.searches.resolution import PEAK_SPAN, Axis, latent_of
 from marglik.engines.importance.settings import FEWEST_TRIALS_PER_ELEMENT, TRIALS_PER_ELEMENT
+from marglik.engines.weighted.cloud import finite_rows, log_prior
 from marglik.numerics.sequences import kronecker
 
 MOST_JOINT_AXES = 3  # no grid in more can be afforded, so further ones are only sampled

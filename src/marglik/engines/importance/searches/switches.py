@@ -9,11 +9,11 @@ from itertools import combinations
 import numpy as np
 
 from marglik.arrays import Floats, Ints
-from marglik.engines.importance.cloud import Cloud, log_prior
 from marglik.engines.importance.modes.climbing import Climbers
 from marglik.engines.importance.modes.peaks import FIRST_WIDTH, invertible
 from marglik.engines.importance.proposals.cells import Cells, Switches
 from marglik.engines.importance.searches.ground import Ground
+from marglik.engines.weighted.cloud import Cloud, log_prior
 from marglik.numerics.gaussians import LOG_2PI, Gaussians
 from marglik.priors.spaces.joint import JointPrior
 

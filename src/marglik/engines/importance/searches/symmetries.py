@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from marglik.arrays import Floats
-from marglik.engines.importance.cloud import finite_rows
 from marglik.engines.importance.modes.components import Attribute
 from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.proposals.charts import carried
 from marglik.engines.importance.searches.ground import Ground
+from marglik.engines.weighted.cloud import finite_rows
 
 SIGN_PATTERNS = 16
 MOST_SWEEPS = 4

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from marglik.engines.contract import Leads
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.angles import TurnedTarget, best_turn
 from marglik.engines.importance.modes.multistart import multistart, tops
 from marglik.engines.importance.modes.peaks import (
@@ -18,7 +17,6 @@ from marglik.engines.importance.modes.peaks import (
 )
 from marglik.engines.importance.proposals.fitting import fit_plain
 from marglik.engines.importance.proposals.proposal import Piece, Proposal, reach_of
-from marglik.engines.importance.running_estimate import kept_size
 from marglik.engines.importance.samplers import tempering
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.settings import (
@@ -29,6 +27,8 @@ from marglik.engines.importance.settings import (
     MOST_TEMPERED_DIMENSIONS,
 )
 from marglik.engines.importance.state import Context, State
+from marglik.engines.weighted.cloud import Cloud
+from marglik.engines.weighted.running_estimate import kept_size
 from marglik.errors import NothingAllowedError
 from marglik.numerics.clustering import MOST_COMPONENTS
 from marglik.numerics.weights import effective_size

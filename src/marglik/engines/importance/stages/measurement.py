@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from marglik.engines.importance.checks.audit import run_test_chains, verdict
 from marglik.engines.importance.checks.check import Check, Finding, Trial
 from marglik.engines.importance.checks.float_limits import check_limits
 from marglik.engines.importance.checks.search_points import check_search_points
+from marglik.engines.importance.checks.second_opinions import run_test_chains
 from marglik.engines.importance.checks.wrapping import check_wrapping
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.families.laplace import OUTLIER_CLIMBS, climb_from, climb_outliers
 from marglik.engines.importance.moves.schedule import scatter
-from marglik.engines.importance.running_estimate import RunningEstimate
 from marglik.engines.importance.settings import (
     AIM,
     BLIND_SPOT,
@@ -24,6 +22,9 @@ from marglik.engines.importance.settings import (
 )
 from marglik.engines.importance.stages.refinement import draws_needed
 from marglik.engines.importance.state import Context, State
+from marglik.engines.weighted.audit import verdict
+from marglik.engines.weighted.cloud import Cloud
+from marglik.engines.weighted.running_estimate import RunningEstimate
 
 CHECKS: tuple[Check, ...] = (check_search_points, check_wrapping, check_limits)
 

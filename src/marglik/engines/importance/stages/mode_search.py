@@ -3,7 +3,6 @@
 import numpy as np
 
 from marglik.arrays import Bools, Floats
-from marglik.engines.importance.cloud import Cloud
 from marglik.engines.importance.modes.multistart import homes, multistart, sweep
 from marglik.engines.importance.modes.peaks import (
     CROWD,
@@ -19,6 +18,7 @@ from marglik.engines.importance.proposals.proposal import Proposal
 from marglik.engines.importance.settings import CLIMBING_SHARE, NEGLIGIBLE_MASS, RUGGED_ROUNDS
 from marglik.engines.importance.stages.exploration import climb_count
 from marglik.engines.importance.state import Context, State
+from marglik.engines.weighted.cloud import Cloud
 from marglik.priors.spaces.space import LatentSpace
 
 MOST_TYPICAL = 3000

@@ -4,11 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from marglik.engines.importance.checks.audit import UNUSABLE_K
 from marglik.engines.importance.families import mixtures, network
 from marglik.engines.importance.families.family import Family
 from marglik.engines.importance.proposals.network_piece import network_in
-from marglik.engines.importance.running_estimate import RunningEstimate
 from marglik.engines.importance.settings import (
     AIM,
     ANNEALING_VARIANCE,
@@ -20,6 +18,8 @@ from marglik.engines.importance.settings import (
     SETTLED_GAIN,
 )
 from marglik.engines.importance.state import Context, State
+from marglik.engines.weighted.audit import UNUSABLE_K
+from marglik.engines.weighted.running_estimate import RunningEstimate
 from marglik.numerics.weights import effective_size, normalised
 
 FAMILIES: tuple[Family, ...] = (network, mixtures)

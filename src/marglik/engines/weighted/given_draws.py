@@ -2,20 +2,18 @@
 
 import numpy as np
 
-from marglik.engines.importance.cloud import Cloud
-from marglik.engines.importance.modes.peaks import Peaks
+from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.gaussians import Gaussians
 from marglik.numerics.weights import effective_size, normalised
 
 
-def resembles(given: Cloud, posterior: Cloud, modes: Peaks) -> bool:
+def resembles(given: Cloud, posterior: Cloud, modes: Gaussians | None = None) -> bool:
     """Do two samples share their means and spreads, allowing for correlated draws?
 
     Only the mode that holds most of the given draws counts, since chains seldom cross to others.
     """
-    if len(modes) > 1:
-        laplace = Gaussians.of(modes.log_masses, modes.z, modes.roots)
-        homes = [laplace.log_terms(cloud.z).argmax(axis=0) for cloud in (given, posterior)]
+    if modes is not None and len(modes) > 1:
+        homes = [modes.log_terms(cloud.z).argmax(axis=0) for cloud in (given, posterior)]
         busiest = np.bincount(homes[0], normalised(given.log_w)).argmax()
         given, posterior = given[homes[0] == busiest], posterior[homes[1] == busiest]
         if not len(posterior):

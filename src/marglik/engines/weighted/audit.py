@@ -11,13 +11,7 @@ import numpy as np
 
 from marglik.arrays import Floats
 from marglik.engines import caveats
-from marglik.engines.importance.cloud import Cloud
-from marglik.engines.importance.moves.chains import Chains
-from marglik.engines.importance.moves.independence import Independence
-from marglik.engines.importance.moves.schedule import spread
-from marglik.engines.importance.running_estimate import RunningEstimate
-from marglik.engines.importance.samplers.sampler import Sampler
-from marglik.engines.importance.samplers.tempering import Tempering
+from marglik.engines.weighted.running_estimate import RunningEstimate
 from marglik.numerics.bridge import reference_share
 from marglik.numerics.weights import normalised
 from marglik.verdict import Caveat
@@ -25,9 +19,6 @@ from marglik.verdict import Caveat
 FEWEST_EFFECTIVE_DRAWS = 50
 UNUSABLE_K = 0.7
 BRIDGE_ERRORS = 3.5
-ANNEALING_ERRORS = 6.0  # its error assumes perfect mixing, so it is too small
-ANNEALING_SLACK = 0.2  # nats
-WELL_MIXED = 0.6
 
 
 @dataclass(frozen=True)
@@ -56,15 +47,6 @@ class Audit:
         return float(np.log(expected / seen.mean())), float(np.sqrt(variance) / seen.mean())
 
 
-def run_test_chains(chains: Chains, sampler: Sampler, steps: int) -> tuple[Audit, Cloud]:
-    """Let the chains wander, and weigh them."""
-    chains.make(Independence())  # lets a chain leave a mode that is covered but holds little mass
-    seen = spread(chains, steps)[steps // 2 :]
-    if len(sampler.steps):
-        seen = sampler.log_weights_at(chains.space, chains.target, chains.cloud, chains.rng)[None]
-    return Audit(seen), chains.cloud.weighted(seen[-1])
-
-
 def verdict(estimate: RunningEstimate, audit: Audit) -> tuple[float, list[Caveat]]:
     """The error of log Z, widened by what may be missing, and any reasons to doubt it."""
     doubts, n_chains = [], audit.log_w.shape[1]
@@ -90,15 +72,3 @@ def rough_error(estimate: RunningEstimate) -> float:
     if estimate.effective_size >= 10:
         return 4 * estimate.error
     return float(1 + np.ptp(estimate.largest[-10:]))
-
-
-def annealing_excess(tempering: Tempering | None, log_z: float, error: float) -> float:
-    """How much more mass annealing saw, if that is beyond its noise; otherwise zero.
-
-    Less is no alarm, since annealing loses narrow modes that the search finds.
-    """
-    if tempering is None or tempering.beta < 1 or tempering.worst_memory > WELL_MIXED:
-        return 0.0
-    gap = tempering.log_z - log_z
-    allowed = ANNEALING_ERRORS * np.sqrt(tempering.variance) + ANNEALING_SLACK + 3 * error
-    return gap if gap > allowed else 0.0

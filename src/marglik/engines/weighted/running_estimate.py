@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from marglik.arrays import Floats
-from marglik.engines.importance.cloud import Cloud
+from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.weights import log_sum, pareto_k
 
 MOST_KEPT = 30_000

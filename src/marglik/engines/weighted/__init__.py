@@ -1,0 +1,1 @@
+"""Weighted draws and the verdict on them, as the importance and gradient engines share them."""
