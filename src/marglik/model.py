@@ -229,7 +229,7 @@ class Model:
     def _with_gradient(
         self, values: Values, wanted: str | None, batch_size: int | None
     ) -> tuple[Floats, Values]:
-        stated = np.zeros(count_rows(values))
+        stated: Floats = np.zeros(count_rows(values))
         if wanted is not None:
             stated = self._log_likelihoods(values, len(stated), batch_size, wanted == "lenient")
         return stated, self.gradient_of(values, batch_size=batch_size)
