@@ -214,7 +214,7 @@ def test_mpi_gives_the_same_bits_and_sends_the_model_once(mpiexec, serial_bits, 
         from mpi4py.futures import MPICommExecutor
         with MPICommExecutor() as executor:
             if executor is not None:
-                from tests.runtime.test_workers import *
+                from tests.runtime.parallel.test_workers import *
                 sample_prior(heavy_model(pathlib.Path(sys.argv[1]), 10), workers=executor)
                 print(json.dumps(bits(ml.evidence(fussy_model(False), **QUICK, workers=executor))))
     """
