@@ -39,6 +39,7 @@ FEWEST_TRIALS_PER_ELEMENT = 4  # a scan that the budget cuts below this is not f
 FINE_SCAN = 100  # elements; once so many are scanned, further rounds of multistart add little
 FOREST_PEAK = 1e-4  # of the mass in peaks: the least that counts toward a forest of them
 DISCOVERY = 2.0  # nats by which a new peak must outweigh the best, for the searches to be repeated
+RIVAL_SHARE = 0.01  # of the mass in peaks
 DWARFED = 10.0  # nats; ground with this much less mass than a peak cannot matter
 MOST_KEPT_PEAKS = 20  # when a search is made again; each costs a climb
 MOST_REPEATS = 6  # of each targeted search, on average

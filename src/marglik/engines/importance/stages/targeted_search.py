@@ -12,7 +12,7 @@ from marglik.engines.importance.searches.scan import n_trials, scan
 from marglik.engines.importance.searches.shoulder import spikes
 from marglik.engines.importance.searches.switches import likely_cells
 from marglik.engines.importance.searches.symmetries import reflections, relabellings
-from marglik.engines.importance.settings import CLIMBING_SHARE, MOST_REPEATS
+from marglik.engines.importance.settings import CLIMBING_SHARE, MOST_REPEATS, RIVAL_SHARE
 from marglik.engines.importance.state import Context, State, Task
 
 # Run in this order, after any scans. Relabellings come last, to copy what the others have found.
@@ -58,7 +58,11 @@ def next_task(run: Context, state: State) -> State:
     elif name == "scan":
         axes = [search.axes[i] for i in along]
         scattered = max(search.scattered, n_trials(ground, axes))
-        state = state.with_search(peaks=search.peaks + scan(ground, axes), scattered=scattered)
+        peaks = search.peaks + (found := scan(ground, axes))
+        state = state.with_search(peaks=peaks, scattered=scattered)
+        # The other components can mask a rival, so such a scan goes on until it finds none.
+        if search.groups and found.main(peaks.log_z).log_z > peaks.log_z + np.log(RIVAL_SHARE):
+            state = _with_agenda(state, (search.agenda[0], *agenda))
     else:
         state = state.with_search(peaks=search.peaks + SEARCHES[name](ground))
     return _noting_the_budget(state, ground)
@@ -79,13 +83,17 @@ def _with_joint_scans(state: State, ground: Ground) -> State:
 
 
 def repeat_all_but(done: Task | None, state: State) -> State:
-    """If discoveries go on for too long, the search is left unsettled."""
     search = state.search
-    if search.tasks_done > MOST_REPEATS * len(search.tasks):
-        return state.with_search(exhausted=True)
     waiting = [task for task in search.agenda if task[0] == "scan"]
     again = [task for task in search.tasks if task != done and task not in waiting]
-    return state.with_search(agenda=(*waiting, *again))
+    return _with_agenda(state, (*waiting, *again))
+
+
+def _with_agenda(state: State, agenda: tuple[Task, ...]) -> State:
+    """If discoveries go on for too long, the search is left unsettled."""
+    if state.search.tasks_done > MOST_REPEATS * len(state.search.tasks):
+        return state.with_search(exhausted=True)
+    return state.with_search(agenda=agenda)
 
 
 def _noting_the_budget(state: State, ground: Ground) -> State:
