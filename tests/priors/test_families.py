@@ -242,7 +242,7 @@ INVALID = [
     stats.weibull_min(-1),
     stats.binom(5, 2),
     stats.Normal(mu=0, sigma=-1),
-    stats.Binomial(n=5, p=2),
+    *([stats.Binomial(n=5, p=2)] if hasattr(stats, "Binomial") else []),  # new in SciPy 1.16
     stats.wishart(3, np.eye(2)),
     lambda p: ml.Normal(p["first"], 0),
     lambda p: ml.Normal(0, p["first"] + 0.1),

@@ -27,7 +27,7 @@ RECORDS: dict[str, type] = {
     "importance.axis": Axis,
     "importance.audit": Audit,
     "importance.cells": Cells,
-    "weighted.cloud": Cloud,
+    "importance.cloud": Cloud,
     "importance.curve": Curve,
     "importance.gaussians": Gaussians,
     "importance.log_odds": LogOdds,

@@ -4,6 +4,7 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from marglik.errors import CheckpointError
 
@@ -25,10 +26,11 @@ def locked(file: Path, shown: str) -> Iterator[None]:
         file.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=0)
     except Timeout:
-        raise CheckpointError(
-            f"The checkpoint {shown} is in use by another run. Wait for that run to end, or give "
-            "another path."
-        ) from None
+        if _has_locks(file.parent):
+            raise CheckpointError(
+                f"The checkpoint {shown} is in use by another run. Wait for that run to end, or "
+                "give another path."
+            ) from None
     except NotImplementedError:  # filelock's word for ENOSYS
         pass
     except OSError as error:
@@ -40,3 +42,14 @@ def locked(file: Path, shown: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _has_locks(folder: Path) -> bool:
+    """Older releases of filelock report any failure as a lock that is held, so try a new one."""
+    from filelock import FileLock, Timeout
+
+    try:
+        with TemporaryDirectory(dir=folder) as own, FileLock(Path(own) / "lock", timeout=0):
+            return True
+    except Timeout:
+        return False
