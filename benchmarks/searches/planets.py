@@ -28,11 +28,11 @@ def subtract_planets(residuals, t, period, k, e, omega, longitude):
     """Kepler's equation is solved by Halley's method, for all the times at once."""
     mean, anomaly = np.empty_like(t), np.empty_like(t)
     for at in np.ndindex(period.shape):
-        rate, lead, ecc = 2 * pi / period[at], longitude[at] - omega[at], e[at]
+        rate, lead, ecc = 2 * pi / period[at], longitude[at] - omega[at], min(e[at], 0.999999)
         for j in range(len(t)):
             mean[j] = rate * t[j] + lead
             sine, cosine = sine_and_cosine(mean[j])
-            anomaly[j] = mean[j] + ecc * sine / np.sqrt(1 - 2 * ecc * cosine + ecc**2)
+            anomaly[j] = mean[j] + ecc * sine / np.sqrt(1.0001 - 2 * ecc * cosine + ecc**2)
         for _ in range(2 if ecc < 0.7 else 5):
             for j in range(len(t)):
                 sine, cosine = sine_and_cosine(anomaly[j])
