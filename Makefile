@@ -39,7 +39,7 @@ lint: $(VENV)/.has-lint
 docs: $(VENV)/.has-docs
 	rm -rf build/pages && mkdir -p build/pages
 	cp -R README.md CHANGELOG.md LICENSE docs examples benchmarks build/pages
-	$(BIN)/mkdocs build --quiet --strict --site-dir $(SITE)
+	$(BIN)/mkdocs build --strict --site-dir $(SITE)
 	@echo "Open $(SITE)/index.html in a browser."
 
 reference: $(VENV)/.has-docs
