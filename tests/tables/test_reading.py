@@ -80,6 +80,7 @@ SAME_AS_CLEAN = {
     "excel's separator line": "sep=;\n" + SEMICOLONS,
     "total": CLEAN + "Total,1215\n",
     "footnote": CLEAN + "\nSource: the survey\n",
+    "page number": CLEAN + "page 1\n",
     "footnote below spaces": SPACED + "end\n",
     "pandas index": pd.read_csv(io.StringIO(CLEAN)).to_csv(),
     "printed by pandas": pd.read_csv(io.StringIO(CLEAN)).to_string(),
@@ -170,6 +171,7 @@ def test_ambiguity_is_refused_and_a_flag_settles_it(read, content, message, opti
         ("a,b\n", "no rows"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "Line 3 has 3 cells"),
         ("a,b\n" + "1,2\n" * 600 + "3,4,5\n", "Line 602 has 3 cells"),
+        ("a,b\n" + "1,2\n" * 600 + "3,4,5\n" + "1,2\n" * 600, "Line 602 has 3 cells"),
         ("a b c\n1 2 3\n4 5\n6 7 8\n", "Line 3 has 2 values for 3 columns"),
         ("a,b\n1,2\n3,4\n5,6\nrestarted\n7,8\n9,1\n2,3\n", "Lines 2 to 4 and lines 6 to 8"),
         ('a,b,c\n1,x,2\n3,"y,4\n5,z,6\n7,w",8\n9,v,1\n', "opens on line 3 and closes on line 5"),
@@ -290,6 +292,15 @@ def test_utf_8_is_never_taken_for_windows_1252(read, name):
 def test_a_slip_in_the_first_row_of_one_column_is_not_a_name(read):
     with pytest.raises(InputError, match="'mass' must hold numbers, but line 2"):
         numeric_columns(read("mass\nabout 3\n1\n2\n3\n"))
+
+
+def test_a_slip_lower_in_one_column_is_not_a_name(read):
+    with pytest.raises(InputError, match="'mass' must hold numbers, but line 4"):
+        numeric_columns(read("mass\n1.5\n2.5\nabout 3\n4.5\n5.5\n6.5\n7.5\n"))
+
+
+def test_a_spreadsheet_error_between_spaces_is_missing_and_no_comment(read):
+    assert read("a b\n1 #N/A\n2 3\n4 5\n").count().to_dict() == {"a": 3, "b": 2}
 
 
 def test_headings_and_cells_wrapped_over_lines(read):

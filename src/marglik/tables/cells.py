@@ -53,11 +53,11 @@ def kind_of(cell: str) -> str:
     return FIGURES if re.fullmatch(r"\W*\d(\d|[^\w=])*", cell) else WORD
 
 
-def decimal_mark(cells: Iterable[tuple[int, str]], *, points_may_group: bool) -> str | None:
-    """The mark that (line, cell) pairs use, or None if they show none. Refuses to guess."""
+def decimal_mark(rows: dict[int, list[str]], *, points_may_group: bool) -> str | None:
+    """The mark that the cells on these lines use, or None if they show none. Refuses to guess."""
     votes = {".": 0, ",": 0}
     doubtful = []
-    for line, cell in cells:
+    for line, cell in ((line, cell) for line, row in rows.items() for cell in row):
         fits = [mark for mark in votes if re.fullmatch(_NUMBER[mark], cell)]
         if len(fits) == 1:
             votes[fits[0]] += 1

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterable
 
 import pandas as pd
 from bs4 import UnicodeDammit
@@ -18,6 +19,7 @@ DELIMITERS = [";", "\t", "|", ",", " ", _ONE_COLUMN]
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 50_000, (30, 300)
 _NO_ERROR = f"(?!{'|'.join(map(re.escape, SPREADSHEET_ERRORS))})"
 _COMMENT = re.compile(rf" *{_NO_ERROR}#|```|sep=.$")
+_REMARK = re.compile(rf"[ \t]{_NO_ERROR}#.*")
 _NUMBERED_ROW = re.compile(r"#[\w-]+[,;|\t ].*\d")  # as in "#17,3.5"
 _PREFIX = re.compile(r"^\s*(?:[#%!*]+|//)?\s*(?:[\w ]+[:=]\s+)?")
 _NAMES_FOLLOW = re.compile(r"(?i)^(data|col(umn)?s?|fields|names|variables|labels) ?[:=]\s*")
@@ -31,31 +33,24 @@ _PRECISION = {} if _IS_EXACT else {"float_precision": "round_trip"}
 
 def read_delimited(
     raw: bytes, decimal: str | None, delimiter: str | None, header: int | None
-) -> tuple[pd.DataFrame, Rows, Layout, str | None]:
-    """The data indexed by line, the rows at each end, their layout, and the decimal mark."""
-    text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    text = text.replace("\0", "")  # the padding of fixed-width fields
-    if re.search(r"[\x01-\x08]|\x1a\n.", text[:1000]):
-        raise InputError("It is not text. Save it as CSV, .xlsx or .parquet.")
-    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-    lines = ["", *text.rstrip("\x1a").split("\n")]  # numbered from 1
-    wrapped = _join_wrapped_cells(lines) if '"' in text else {}
-    reach = sorted([*_SAMPLE_LINES, _SAMPLE_CHARACTERS * len(lines) // (len(text) + 1)])[1]
-    has_comments = "#" in text
-    del text  # it is as large as the file
+) -> tuple[pd.DataFrame, Layout, str | None]:
+    """The data indexed by line, their layout, and the decimal mark."""
+    lines = _decode(raw)
+    wrapped = _join_wrapped_cells(lines) if b'"' in raw else {}
+    reach = sorted([*_SAMPLE_LINES, _SAMPLE_CHARACTERS * len(lines) // (len(raw) + 1)])[1]
     while True:
         tail = range(max(reach, len(lines) - reach), len(lines))
         sample = {at: lines[at] for at in [*range(min(reach, len(lines))), *tail]}
         try:
-            separator, rows, layout = _survey(sample, decimal, delimiter, header)
-            if 2 * reach >= len(lines) or layout.first_line < reach <= tail[0] < layout.last_line:
+            separator, layout = _survey(sample, decimal, delimiter, header)
+            if len(sample) == len(lines) or layout.span[0] < reach <= tail[0] < layout.span[-1]:
                 break
         except InputError:
-            if 2 * reach >= len(lines) or reach > _SAMPLE_CHARACTERS:
+            if len(sample) == len(lines) or reach > _SAMPLE_CHARACTERS:
                 raise
         reach *= 8
-    span = range(layout.first_line, layout.last_line + 1)
-    body = {line: row for line, row in rows.items() if line in span}
+    span = layout.span
+    body = {line: row for line, row in layout.rows.items() if line in span}
     width = max(len(layout.names), *map(len, body.values()))
     for at, parts in wrapped.items():
         bare = (_split(part.replace('"', ""), separator) for part in parts)
@@ -66,22 +61,27 @@ def read_delimited(
             )
     if separator == "," and not delimiter and decimal != ".":
         _refuse_split_decimals(body, layout)
-    decimal = decimal or decimal_mark(
-        ((line, cell) for line, row in body.items() for cell in row),
-        points_may_group=separator == ";",
-    )
+    decimal = decimal or decimal_mark(body, points_may_group=separator == ";")
     if len(layout.names) == 1 and separator == " ":
         separator, width = _ONE_COLUMN, 1
-    comments = _blank_comments(lines, span, layout, separator) if has_comments else []
+    comments = _blank_comments(lines, layout, separator) if b"#" in raw else []
     data = "\n".join([*lines[span.start : span.stop], ""]).encode(errors="replace")
-    del lines
-    frame = _parse(data, span, separator, decimal, width)
-    if separator == " " and not layout.is_triangle:
-        _refuse_short_rows(frame, data, len(layout.names))
-    joined = [at + 1 + n for at, parts in wrapped.items() for n in range(len(parts) - 1)]
+    del lines  # they are larger than the file
+    frame = _parse(data, layout, separator, decimal, width)
+    joined = [at + n for at, parts in wrapped.items() for n in range(1, len(parts))]
     frame = frame.drop(comments + joined, errors="ignore") if comments or joined else frame
     frame.attrs["comments"] = comments
-    return frame, rows, layout, decimal
+    return frame, layout, decimal
+
+
+def _decode(raw: bytes) -> list[str]:
+    """The lines, numbered from 1."""
+    text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    text = text.replace("\0", "")  # the padding of fixed-width fields
+    if re.search(r"[\x01-\x08]|\x1a\n.", text[:1000]):
+        raise InputError("It is not text. Save it as CSV, .xlsx or .parquet.")
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    return ["", *text.rstrip("\x1a").split("\n")]
 
 
 def _join_wrapped_cells(lines: list[str]) -> dict[int, list[str]]:
@@ -97,7 +97,7 @@ def _join_wrapped_cells(lines: list[str]) -> dict[int, list[str]]:
 
 def _survey(
     lines: dict[int, str], decimal: str | None, delimiter: str | None, header: int | None
-) -> tuple[str, Rows, Layout]:
+) -> tuple[str, Layout]:
     """The delimiter is the one that leaves most values in rows of one shape."""
     plain = {at: s for at, s in lines.items() if not _COMMENT.match(s) or _NUMBERED_ROW.match(s)}
     text = "".join(plain.values())
@@ -132,12 +132,12 @@ def _survey(
             splits = [[name.rstrip(",") for name in row] for row in splits]
         return [row for row in splits if any(row)]
 
-    return separator, rows, find_layout(rows, shape, readings, header)
+    return separator, find_layout(rows, shape, readings, header)
 
 
 def _split(line: str, separator: str) -> list[str]:
     if separator == " ":
-        line = line.replace("\t", " ").partition(" #")[0].strip()
+        line = _REMARK.sub("", line).replace("\t", " ").strip()
     try:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     except csv.Error as error:
@@ -157,14 +157,13 @@ def _refuse_split_decimals(body: Rows, layout: Layout) -> None:
         )
 
 
-def _blank_comments(lines: list[str], span: range, layout: Layout, separator: str) -> list[int]:
+def _blank_comments(lines: list[str], layout: Layout, separator: str) -> list[int]:
     """A row may start with # too, if its first column holds labels and not measurements."""
     is_id = re.search(r"(?i)id$|^(no|nr|num|number)\b", layout.names[0])
-    marked = [at for at in span if "#" in lines[at]]
-    first = next((lines[at] for at in span if lines[at].strip() and "#" not in lines[at]), "x")
-    has_labels = is_id or kind_of(_split(first, separator)[0]) != VALUE
+    firsts = (row[0] for at, row in layout.rows.items() if at in layout.span and "#" not in row[0])
+    has_labels = is_id or kind_of(next(firsts, "")) != VALUE
     comments = []
-    for at in marked:
+    for at in [at for at in layout.span if "#" in lines[at]]:
         row = _split(lines[at], separator)
         if _COMMENT.match(lines[at]) and not (
             has_labels and _NUMBERED_ROW.match(lines[at]) and layout.shape.fits(["0", *row[1:]])
@@ -172,13 +171,15 @@ def _blank_comments(lines: list[str], span: range, layout: Layout, separator: st
             lines[at] = ""
             comments.append(at)
         elif separator in (" ", _ONE_COLUMN):
-            lines[at] = re.sub(rf"[ \t]{_NO_ERROR}#.*", "", lines[at])
+            lines[at] = _REMARK.sub("", lines[at])
     return comments
 
 
 def _parse(
-    data: bytes, span: range, separator: str, decimal: str | None, width: int
+    data: bytes, layout: Layout, separator: str, decimal: str | None, width: int
 ) -> pd.DataFrame:
+    """One row a line, and one column a name. `width` also counts empty cells beyond the names."""
+    span, n_names = layout.span, len(layout.names)
     try:
         frame = pd.read_csv(
             io.BytesIO(data),
@@ -192,28 +193,34 @@ def _parse(
             skip_blank_lines=False,
             low_memory=False,
             **_PRECISION,
-        )
-    except pd.errors.ParserError as error:
-        if found := re.search(r"in line (\d+), saw (\d+)", str(error)):
-            raise InputError(
-                f"Line {span[int(found[1]) - 1]} has {found[2]} cells, not {width}. A cell that "
-                "holds the delimiter needs quotes. If the table was misread, pass --delimiter."
-            ) from error
-        frame = pd.DataFrame()
-    if len(frame) != len(span):
+        ).set_axis(pd.Index(span, name="line"))
+    except ValueError as error:  # a line is too long, or a quote made one row of several
+        _refuse_ragged_rows(data, span, layout, separator, width)
         at = span[next((n for n, row in enumerate(data.split(b"\n")) if row.count(b'"') % 2), 0)]
-        raise InputError(f"A quote is left open on line {at}. Close it, or remove it.")
-    return frame.set_axis(pd.RangeIndex(span.start, span.stop, name="line"))
+        raise InputError(f"A quote is left open on line {at}. Close it, or remove it.") from error
+    is_ragged = frame.iloc[:, n_names:].notna().any(axis=1)
+    if separator == " ":
+        is_ragged |= frame[n_names - 1].isna() & frame.notna().any(axis=1)
+    if is_ragged.any():
+        _refuse_ragged_rows(data, frame.index[is_ragged], layout, separator, width)
+    return frame.iloc[:, :n_names]
 
 
-def _refuse_short_rows(frame: pd.DataFrame, data: bytes, width: int) -> None:
-    """White space cannot show which cell is empty, so a short row may have shifted values."""
-    suspects = frame.index[frame[width - 1].isna() & frame.notna().any(axis=1)]
-    lines = data.split(b"\n") if len(suspects) else []
+def _refuse_ragged_rows(
+    data: bytes, suspects: Iterable[int], layout: Layout, separator: str, width: int
+) -> None:
+    """White space cannot show which cell is empty, so there a short row may have shifted values."""
+    lines, n_names = data.split(b"\n"), len(layout.names)
+    fewest = n_names if separator == " " and not layout.is_triangle else 0
     for at in suspects:
-        row = _split(lines[at - frame.index[0]].decode(), " ")
-        if len(row) < width and set(map(kind_of, row)) != {WORD}:
-            raise InputError(
-                f"Line {at} has {len(row)} values for {width} columns. Write NA for a missing one. "
-                "If the table was misread, pass --delimiter or --header."
-            )
+        row = _split(lines[at - layout.span.start].decode(), separator)
+        if len(row) > width or any(cell not in MISSING for cell in row[n_names:]):
+            fault = f"cells, not {n_names}. A cell that holds the delimiter needs quotes"
+        elif len(row) < fewest and any(kind_of(cell) != WORD for cell in row):
+            fault = f"values for {n_names} columns. Write NA for a missing one"
+        else:
+            continue
+        raise InputError(
+            f"Line {at} has {len(row)} {fault}. "
+            "If the table was misread, pass --delimiter or --header."
+        )

@@ -7,7 +7,7 @@ import pandas as pd
 
 from marglik.errors import InputError
 from marglik.tables.cells import MISSING, decimal_mark, listed
-from marglik.tables.layout import Layout, Rows, find_layout, find_shape
+from marglik.tables.layout import Layout, find_layout, find_shape
 
 MAX_BYTES = 2**30
 MAX_CELLS = 250_000_000
@@ -69,7 +69,7 @@ def read_statistical(path: Path) -> pd.DataFrame:
 
 def read_sheet(
     path: Path, sheet: str | int | None, decimal: str | None, header: int | None
-) -> tuple[pd.DataFrame, Rows, Layout, str | None]:
+) -> tuple[pd.DataFrame, Layout, str | None]:
     try:
         with zipfile.ZipFile(path) as archive:
             check_size(sum(member.file_size for member in archive.infolist()))
@@ -90,13 +90,14 @@ def read_sheet(
     grid.columns = pd.RangeIndex(grid.shape[1])
     cells = ((line, [str(cell).strip() for cell in row]) for line, *row in grid.itertuples())
     rows = {line: row for line, row in cells if any(row)}
-    shape, _ = find_shape({at: rows[at] for at in rows if at > (header or 0)}, spaced=False)
-    layout = find_layout(rows, shape, lambda line: [rows[line]] if line in rows else [], header)
+    below = {line: row for line, row in rows.items() if line > (header or 0)}
+    shape, _ = find_shape(below, spaced=False)
+    layout = find_layout(below, shape, lambda line: [rows[line]] if line in rows else [], header)
 
-    body = grid.loc[layout.first_line : layout.last_line]
+    body = grid.loc[layout.span]
     body = body.mask(body.isin(MISSING)).infer_objects()
     mixed = body.select_dtypes(exclude=["number", "datetime", "bool"])
-    typed = ((at, c.strip()) for at, *row in mixed.itertuples() for c in row if isinstance(c, str))
+    typed = {at: [c.strip() for c in row if isinstance(c, str)] for at, *row in mixed.itertuples()}
     decimal = decimal or decimal_mark(typed, points_may_group=False)
     # Numbers that share a column with text are parsed with it, so they must be spelt like it.
     body[mixed.columns] = mixed.map(
@@ -105,4 +106,4 @@ def read_sheet(
     )
     if sheet is None and len(sheets) > 1:
         body.attrs["notes"] = [f"Read the first of the sheets {listed(sheets)}; --sheet picks one."]
-    return body, rows, layout, decimal
+    return body, layout, decimal

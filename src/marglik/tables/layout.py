@@ -9,7 +9,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from math import inf
 
 from marglik.errors import InputError
@@ -29,9 +29,13 @@ _CAPTION = re.compile(
 )
 _SPOILT_NUMBER = re.compile(r"[a-z.]+ \W*\d[\d\W]*")  # as in "about 3"
 _SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|mean|average):?")
+# In the letters of `_role`. A slip ends no block, so that it is reported and not lost.
+_BLOCK = re.compile("F(?:[RL]*F(?:[RLW]*F)*)?R*")
 
 # Line number -> trimmed cells, for the lines that are neither blank nor comments.
 Rows = dict[int, list[str]]
+# How well cells would serve as names, to be compared in order; empty if they do not fit.
+Merit = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,6 @@ class Shape:
         return [kind_of(row[at]) for at in self.numeric if at < len(row)]
 
     def has_numbers(self, row: list[str]) -> bool:
-        if not self.numeric:
-            return self.fits(row)
         return not {VALUE, FIGURES}.isdisjoint(self.kinds(row)) and not _is_marked(row)
 
     def fits(self, row: list[str]) -> bool:
@@ -61,8 +63,8 @@ class Shape:
 class Layout:
     names: list[str]  # "" where a column has none
     header_line: int  # 0 if there is none
-    first_line: int
-    last_line: int
+    span: range  # the lines of the data
+    rows: Rows  # those it was found among
     shape: Shape
     is_triangle: bool
 
@@ -87,38 +89,36 @@ def find_shape(rows: Rows, *, spaced: bool) -> tuple[Shape, float]:
 def find_layout(
     rows: Rows, shape: Shape, readings: Callable[[int], list[list[str]]], header: int | None
 ) -> Layout:
-    """`readings` gives the ways to split a line into names. `header` is a line, or 0."""
+    """`readings` gives the ways to split a line into names. `rows` lie below any `header` line."""
     if header and not readings(header):
         raise InputError(f"--header names line {header}, which is blank or far below the top.")
-    lines = [line for line in rows if line > (header or 0)]
-    block = _longest_block(rows, lines, shape, take_first=bool(header))
-    if not block:
-        where = f"below line {header}" if header else "in it"
-        raise InputError(f"There is no table {where}. See --header and --delimiter.")
+    rough, block = _longest_block(rows, shape, header)
+    data = [rows[line] for line in block if shape.fits(rows[line])]
+    has_labels = _has_row_labels(data)
+
+    def names_on(line: int) -> tuple[Merit, list[str]]:
+        ways = [[""] * (has_labels and len(row) == shape.width - 1) + row for row in readings(line)]
+        rated = [(_merit(row, shape, data), row) for row in ways]
+        return max(rated, key=lambda pair: pair[0], default=((), []))
+
     # A text column shows no end to the names, so without numbers the block begins with them.
     start = block[0] + (header is None and not shape.numeric)
-    above = [line for line in reversed(lines) if line < start]
-    rough = list(takewhile(lambda line: _could_be_data(rows[line], shape), above))
-    widths = [len(rows[line]) for line in [block[0], *rough]]
-    is_triangle = len(block) == 1 < len(widths) and widths[1] == widths[0] - 1
-    data = [rows[line] for line in block]
+    is_triangle = len(data) == 1 and bool(rough) and len(rows[rough[-1]]) == len(data[0]) - 1
     if header is None:
-        header = _find_header(rows, shape, readings, data, start, rough if shape.numeric else [])
+        header = _find_header(rows, shape, lambda line: names_on(line)[0], start, rough)
         if not header:
             _refuse_numbered_names(block[0], data[0])
     if header:
-        names = max(readings(header), key=lambda row: _merit(row, shape, data) or ())
-        names = [""] * (len(names) < shape.width and _has_row_labels(data)) + names
-        body = [line for line in lines if line > header]
-        first = next((at for at in body if at >= start or not _is_caption(rows[at], shape)), 0)
+        names = [_tidy(name) for name in names_on(header)[1]]
+        above = [at for at in rows if header < at < block[0] and not _is_caption(rows[at], shape)]
     else:
-        names = [""] * max(shape.width, min(map(len, data)))
-        first = min([block[0], *(at for at in rough if is_triangle or len(rows[at]) == widths[0])])
-    if not 0 < first <= (last := _last_line(rows, shape, block)):
+        names = [""] * min(map(len, data))
+        above = [at for at in rough if is_triangle or len(rows[at]) == len(data[0])]
+    if not (lines := above + [line for line in block if line > header]):
         raise InputError(
             f"Line {header} has names, but no rows follow. If it is data, pass --header 0."
         )
-    return Layout([_tidy(name) for name in names], header, first, last, shape, is_triangle)
+    return Layout(names, header, range(lines[0], lines[-1] + 1), rows, shape, is_triangle)
 
 
 def _is_marked(row: list[str]) -> bool:
@@ -126,81 +126,85 @@ def _is_marked(row: list[str]) -> bool:
     return "=" in row[1:2] or (kind_of(row[0]) == WORD and _MARKER.fullmatch(row[0]) is not None)
 
 
-def _could_be_data(row: list[str], shape: Shape) -> bool:
-    return shape.has_numbers(row) or not (WORD in shape.kinds(row) or _is_marked(row))
+def _role(row: list[str], shape: Shape, widest: int, follows_a_row: bool) -> str:
+    """What a line could be to the table.
+
+    F fits. R is rough, a row with gaps or a slip. L is loose, such as a label alone: a row if rows
+    follow it. W has a word for each number: a slip among rows, but names above them. T is text.
+    """
+    if shape.fits(row):
+        return "F"
+    if _is_marked(row):
+        return "T"
+    if WORD not in shape.kinds(row):
+        return "R" if sum(map(bool, row)) > 1 or (follows_a_row and shape.has_numbers(row)) else "L"
+    is_whole = follows_a_row and len(row) >= shape.width
+    if is_whole and _SPOILT_NUMBER.fullmatch(" ".join(row)):  # spaces may have split it
+        return "R"
+    if shape.has_numbers(row):
+        return "R" if is_whole and len(row) <= widest and ": " not in row[0] else "L"
+    return "W" if is_whole and len(row) <= widest else "T"
 
 
-def _longest_block(rows: Rows, lines: list[int], shape: Shape, take_first: bool) -> list[int]:
-    """The lines that fit. A slip among them ends no block, so that it is reported and not lost."""
-    blocks: list[list[int]] = [[]]
-    for before, line in pairwise([0, *lines]):
-        row = rows[line]
-        if shape.fits(row):
-            blocks[-1].append(line)
-        elif not _could_be_data(row, shape):
-            is_slip = len(row) >= shape.width and line == before + 1 and len(blocks[-1]) > 1
-            if _is_marked(row) or not is_slip or len(row) > len(rows[blocks[-1][0]]):
-                blocks.append([])
-    blocks = [block for block in blocks if block] or [[]]
-    best = blocks[0] if take_first else max(reversed(blocks), key=len)
-    enough = min(max(_RIVAL_ROWS[0], len(best) / 20), _RIVAL_ROWS[1])
-    for block in blocks:
-        is_titled = take_first and block[:1] != best[:1] and _is_titled(rows, block[0], shape)
-        if block is not best and len(block) >= enough and not is_titled:
-            one, two = sorted([best, block])
+def _longest_block(rows: Rows, shape: Shape, header: int | None) -> tuple[list[int], list[int]]:
+    """The rough lines just above the block, and its own. Below a `header`, the first is meant."""
+    widest = max(map(len, filter(shape.fits, rows.values())), default=0)
+    labels = Counter(row[0].lower() for row in rows.values())
+    lines, roles = list(rows), ""
+    for line, row in rows.items():
+        role, label = _role(row, shape, widest, line - 1 in rows), next(filter(None, row)).lower()
+        is_total = _SUMMARY.fullmatch(label) and labels[label] <= 1  # repeated, it is a category
+        roles += "L" if is_total and role in "FR" and "F" in roles else role
+    if not (blocks := {found.span(): found[0].count("F") for found in _BLOCK.finditer(roles)}):
+        where = f"below line {header}" if header else "in it"
+        raise InputError(f"There is no table {where}. See --header and --delimiter.")
+    best = min(blocks) if header else max(reversed(blocks), key=blocks.__getitem__)
+    enough = min(max(_RIVAL_ROWS[0], blocks.pop(best) / 20), _RIVAL_ROWS[1])
+    for rival, size in blocks.items():
+        if size >= enough and not (header and _merit(rows[lines[rival[0] - 1]], shape, [])):
+            one, two = (f"{lines[top]} to {lines[end - 1]}" for top, end in sorted([best, rival]))
             raise InputError(
-                f"Lines {one[0]} to {one[-1]} and lines {two[0]} to {two[-1]} could each be the "
-                "table. Choose one by giving the line of its names to --header. If they are one "
-                "table, put # before the text between them."
+                f"Lines {one} and lines {two} could each be the table. Choose one by giving the "
+                "line of its names to --header. If they are one table, put # before the text "
+                "between them."
             )
-    return best
-
-
-def _is_titled(rows: Rows, line: int, shape: Shape) -> bool:
-    return _merit(rows[max(at for at in rows if at < line)], shape, []) is not None
+    top, end = best
+    return lines[len(roles[:top].rstrip("RL")) : top], lines[top:end]
 
 
 def _find_header(
-    rows: Rows,
-    shape: Shape,
-    readings: Callable[[int], list[list[str]]],
-    data: list[list[str]],
-    start: int,
-    rough: list[int],
+    rows: Rows, shape: Shape, merit_of: Callable[[int], Merit], start: int, rough: list[int]
 ) -> int:
     """The line that names the columns best, or 0."""
-    best: tuple[int, ...] = ()
+    best: Merit = ()
     found, n_captions, is_wide = 0, 0, shape.width > 2 and not shape.spaced
     for line in range(start - 1, 0, -1):
         if n_captions and shape.width == 2 and VALUE in map(kind_of, rows.get(line, ())):
             break  # at a key and its value
-        merit = max((_merit(row, shape, data) or () for row in readings(line)), default=())
+        merit = merit_of(line)
         merit = merit and (*merit, line in rows or (line > 2 and not is_wide))
         # Of lines as good, the names are the top one, unless that could be a key and its value.
         is_stacked = line == found - 1 and line in rows and is_wide
         if merit > best or (merit and merit == best and is_stacked):
             best, found = merit, line
-        if line in rows and line not in rough:
+        if line in rows and line < (rough or [start])[0]:
             n_captions += 1
-            if n_captions > _CAPTION_LINES or (shape.numeric and shape.has_numbers(rows[line])):
+            if n_captions > _CAPTION_LINES or shape.has_numbers(rows[line]):
                 break
     return found
 
 
-def _merit(row: list[str], shape: Shape, data: list[list[str]]) -> tuple[int, ...] | None:
-    """How well the cells would serve as names; None if they do not fit."""
-    if len(row) == shape.width - 1 and len(data) > 1 and _has_row_labels(data):
-        row = ["", *row]
+def _merit(row: list[str], shape: Shape, data: list[list[str]]) -> Merit:
     kinds, words = shape.kinds(row), [cell for cell in row if kind_of(cell) == WORD]
     if len(row) < shape.width or (shape.spaced and len(row) > shape.width) or _is_marked(row):
-        return None
+        return ()
     # Names may be numbers after the first, but a title padded with empty cells names nothing.
     named = [kind for kind in map(kind_of, row[: shape.width]) if kind != EMPTY]
     is_setting = "=" in row[0] and "=" not in row[-1]
     if is_setting or WORD not in (kinds or named) or (2 * len(named) <= shape.width and row[0]):
-        return None
+        return ()
     if VALUE in kinds[: 1 if not shape.spaced else None] and kinds.count(WORD) < kinds.count(VALUE):
-        return None
+        return ()
     return (
         len(row) in {shape.width, *map(len, data[:20])},
         not all(map(_CAPTION.fullmatch, row)),
@@ -219,28 +223,6 @@ def _is_caption(row: list[str], shape: Shape) -> bool:
     return _is_marked(row) or (is_wordy and not has_numbers and not shape.has_numbers(row))
 
 
-def _last_line(rows: Rows, shape: Shape, block: list[int]) -> int:
-    """Rows with gaps or slips run on below the block, until a total, a remark or a blank line."""
-    labels = Counter(row[0].lower() for row in rows.values())
-
-    def is_summary(line: int) -> bool:  # a label that also occurs higher up is a category
-        label = next(filter(None, rows[line]))
-        return bool(_SUMMARY.fullmatch(label)) and labels[label.lower()] <= 1
-
-    last = next((line for line in reversed(block) if not is_summary(line)), block[0])
-    for line in (line for line in rows if line > last):
-        row = rows[line]
-        is_whole = len(row) >= shape.width and line == last + 1 and ": " not in row[0]
-        if WORD not in shape.kinds(row):
-            is_data = (shape.has_numbers(row) and line == last + 1) or sum(map(bool, row)) > 1
-        else:
-            is_data = is_whole and shape.has_numbers(row) and len(row) <= len(rows[last])
-        if is_summary(line) or not (is_data or _SPOILT_NUMBER.fullmatch(" ".join(row))):
-            break
-        last = line
-    return last
-
-
 def _refuse_numbered_names(line: int, row: list[str]) -> None:
     """Years, or pandas' 0, 1, 2, make a header that looks like data."""
     values = [cell for cell in row if kind_of(cell) == VALUE]
@@ -257,7 +239,7 @@ def _has_row_labels(data: list[list[str]]) -> bool:
     """R and pandas print row labels with no name above them."""
     labels = [row[0] for row in data]
     is_count = labels[0] in ("0", "1") and all(map(str.isdecimal, labels))
-    return len(set(labels)) == len(labels) and (is_count or set(map(kind_of, labels)) == {WORD})
+    return len(set(labels)) == len(labels) > 1 and (is_count or {*map(kind_of, labels)} == {WORD})
 
 
 def _tidy(name: str) -> str:

@@ -10,7 +10,7 @@ from marglik.errors import InputError
 from marglik.tables import formats
 from marglik.tables.cells import MISSING, as_text, counted, listed, parse_numbers
 from marglik.tables.delimited import read_delimited
-from marglik.tables.layout import Layout, Rows
+from marglik.tables.layout import Layout
 from marglik.tables.times import compact_dates
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -62,9 +62,9 @@ def _read_bytes(path: Path) -> bytes:
     return raw
 
 
-def _finish(frame: pd.DataFrame, rows: Rows, layout: Layout, decimal: str | None) -> pd.DataFrame:
+def _finish(frame: pd.DataFrame, layout: Layout, decimal: str | None) -> pd.DataFrame:
     """Turn spelt numbers into numbers, name the columns, and say what was left out."""
-    notes = [*frame.attrs.get("notes", ()), *_describe(rows, layout, frame.attrs.get("comments"))]
+    notes = [*frame.attrs.get("notes", ()), *_describe(layout, frame.attrs.get("comments"))]
     frame.attrs = {}
     for position in [at for at, dtype in frame.dtypes.items() if dtype.kind in "OU"]:
         codes, cells = pd.factorize(frame[position])  # each spelling is read once
@@ -80,15 +80,8 @@ def _finish(frame: pd.DataFrame, rows: Rows, layout: Layout, decimal: str | None
     if frame.empty:
         raise InputError("It has no rows of data.")
 
-    names = dict(enumerate(layout.names))
-    kept = [at for at in frame.columns if names.get(at) or frame[at].notna().any()]
-    if kept[-1] not in names:
-        line = frame[kept[-1]].first_valid_index()
-        raise InputError(
-            f"Line {line} has {kept[-1] + 1} cells, but line "
-            f"{layout.header_line or layout.first_line} has {len(names)}. A cell that holds the "
-            "delimiter needs quotes. If the table was misread, pass --delimiter or --header."
-        )
+    names = layout.names
+    kept = [at for at, name in enumerate(names) if name or frame[at].notna().any()]
     frame = frame[kept].set_axis([names[at] or f"column{at + 1}" for at in kept], axis=1)
     for at, name in enumerate(frame.columns):
         if (dates := compact_dates(frame.iloc[:, at], name, notes)) is not None:
@@ -99,9 +92,9 @@ def _finish(frame: pd.DataFrame, rows: Rows, layout: Layout, decimal: str | None
     return frame
 
 
-def _describe(rows: Rows, layout: Layout, comments: list[int] | None) -> list[str]:
+def _describe(layout: Layout, comments: list[int] | None) -> list[str]:
     """Which lines were used, unless that is all of them."""
-    first, last, header = layout.first_line, layout.last_line, layout.header_line
+    rows, first, last, header = layout.rows, layout.span[0], layout.span[-1], layout.header_line
     notes = []
     for where, lines in [
         ("above", [at for at in rows if at < first and at != header]),
