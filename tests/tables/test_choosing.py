@@ -128,3 +128,8 @@ def test_a_clock_alone_runs_past_midnight():
 def test_a_series_with_rival_columns_is_not_guessed_at(more, flag):
     with pytest.raises(InputError, match=f"Choose one with {flag}"):
         timeline({"start": HOURS, "v": WAVY} | more)
+
+
+def test_a_lone_column_in_order_is_an_axis_and_no_spectrum():
+    with pytest.raises(InputError, match=r"Only 'energy' holds numbers.*--y"):
+        xy_columns(pd.DataFrame({"energy": np.arange(100.0, 300, 2)}))

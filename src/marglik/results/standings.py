@@ -92,7 +92,9 @@ class Standings(Generic[Entry]):
         shares = np.array(list(self.probabilities.values()))
         errors = np.array([result.log_z_error for result in self._results.values()])
         own = np.square(self._shares * np.where(self._shares > 0, errors, 0))
-        variance = np.square(1 - shares) * own + np.square(shares) * np.maximum(own.sum() - own, 0)
+        with np.errstate(invalid="ignore"):  # An infinite error leaves them unknown.
+            others = np.maximum(own.sum() - own, 0)
+            variance = np.square(1 - shares) * own + np.square(shares) * others
         return dict(zip(self._results, np.sqrt(variance).tolist(), strict=True))
 
     @property

@@ -46,9 +46,10 @@ def xy_columns(
     others = without_errors([name for name in spare if name not in axes])
     if not (x or y or axes) and len(others) == 2:
         x, y = others
-    y = y or only_one(others or axes[0 if x else 1 :] or axes, "values", "--y")
+    y = y or only_one(others or axes[0 if x else 1 :], "values", "--y")
     if y is None:
-        raise InputError(f"No column holds numbers that vary: {listed(frame.columns)}. See --y.")
+        only = f"Only {axes[0]!r} holds numbers, and is in order" if axes else "No numbers vary"
+        raise InputError(f"{only}. Name the values with --y, from {listed(frame.columns)}.")
     axes, others = ([name for name in names if name != y] for names in (axes, others))
     # A channel's number comes before its calibrated position, and corrections after the values.
     leading = [
