@@ -16,7 +16,11 @@ from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.proposals.charts import carried
 from marglik.engines.importance.searches.ground import Ground
 from marglik.engines.importance.searches.resolution import PEAK_SPAN, Axis, latent_of
-from marglik.engines.importance.settings import FEWEST_TRIALS_PER_ELEMENT, TRIALS_PER_ELEMENT
+from marglik.engines.importance.settings import (
+    FEWEST_TRIALS_PER_ELEMENT,
+    FINE_SCAN,
+    TRIALS_PER_ELEMENT,
+)
 from marglik.engines.weighted.cloud import finite_rows, log_prior
 from marglik.numerics.sequences import kronecker
 
@@ -30,6 +34,7 @@ CANDIDATES = (20, 4000)
 POLISHING_STEPS = (12, 24)  # for all candidates, then for the better third
 RIVAL_DEPTH = 9.0  # nats below the best candidate
 FEWEST_CLIMBS, MOST_CLIMBS = 4, 800
+FEWEST_AMONG_COMPONENTS = 24
 FIRST_WIDTH = 0.05  # of a climber's basis, in prior standard deviations or resolution elements
 
 
@@ -68,7 +73,9 @@ def scan(ground: Ground, axes: list[Axis]) -> Peaks:
     affordable = trials // (100 * ndim + 4 * ndim**2)
     rivals = (scores > scores.max(initial=-np.inf) - RIVAL_DEPTH).sum()
     # Even a low candidate may gain much once the other components are refitted.
-    count = max(FEWEST_CLIMBS, affordable // 4, min(rivals, affordable))
+    is_masked = ground.components.groups and n_elements(axes) > FINE_SCAN
+    fewest = FEWEST_AMONG_COMPONENTS if is_masked else FEWEST_CLIMBS
+    count = max(fewest, affordable // 4, min(rivals, affordable))
     return _climb(ground, axes, points[:count])
 
 
