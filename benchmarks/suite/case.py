@@ -27,6 +27,7 @@ class Case:
     exact: Callable[[], float]
     reference_error: float = 0.0
     is_lower_bound: bool = False  # so that only a shortfall counts as a miss
+    guess: dict | None = None  # what an informed user would give as `start`
 
 
 @dataclass(frozen=True)

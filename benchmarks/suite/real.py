@@ -1,5 +1,6 @@
 """Published data sets with known evidences. The files are read from MARGLIK_DATA."""
 
+from dataclasses import replace
 from functools import cache, partial
 from math import log, pi
 
@@ -12,6 +13,15 @@ from benchmarks.suite.case import LOG_2PI, Case, Problem, log_normal, read_data
 PLANET_PERIODS = [(39.8107, 44.6684), (11.4815, 12.8825)]
 KEPLER_TOLERANCE = 1e-13
 KEPLER_MAX_STEPS = 30
+STEPS_PER_YEAR = 5
+LYNX_HARE_GUESS = {
+    "a": 0.55,
+    "b": 0.028,
+    "c": 0.8,
+    "d": 0.024,
+    "start": [34, 5.9],
+    "sd": [0.25] * 2,
+}
 
 
 def radiata(predictor: str) -> "ml.Model":
@@ -161,6 +171,32 @@ def nist_gauss3() -> "ml.Model":
     return ml.Model(prior, log_likelihood, vectorized=True)
 
 
+def lynx_hare() -> "ml.Model":
+    """Lotka-Volterra equations for the Hudson's Bay pelts, with Carpenter's (2018) priors."""
+    data = read_data("lynx_hare.csv")
+    observed, h = np.log([data["hare"], data["lynx"]]).T[..., None], 1 / STEPS_PER_YEAR
+
+    def log_likelihood(p):
+        growth, meeting = np.array([p["a"], -p["c"]]), np.array([-p["b"], p["d"]])
+
+        def slope(logs):
+            return growth + meeting * np.exp(logs[::-1])
+
+        path = [logs := np.log(p["start"].T)]
+        with np.errstate(all="ignore"):  # Far out in the prior, the steps overflow.
+            for _ in range((len(observed) - 1) * STEPS_PER_YEAR):
+                second = slope(logs + h / 2 * (first := slope(logs)))
+                fourth = slope(logs + h * (third := slope(logs + h / 2 * second)))
+                path.append(logs := logs + h / 6 * (first + 2 * (second + third) + fourth))
+            log_l = log_normal(observed, np.array(path[::STEPS_PER_YEAR]), p["sd"].T).sum((0, 1))
+        return np.where(np.isnan(log_l), -np.inf, log_l)
+
+    rate, meeting = ml.TruncatedNormal(1, 0.5, low=0), ml.TruncatedNormal(0.05, 0.05, low=0)
+    prior = {"a": rate, "b": meeting, "c": rate, "d": meeting}
+    prior |= {"start": ml.LogNormal(log(10), 1, shape=2), "sd": ml.LogNormal(-1, 1, shape=2)}
+    return ml.Model(prior, log_likelihood, vectorized=True)
+
+
 def known(log_z: float, reference_error: float, build, *arguments) -> Case:
     return Case(partial(build, *arguments), lambda: log_z, reference_error)
 
@@ -184,4 +220,5 @@ CASES = {
     "eprv3_1": known(-191.781 * log(10), 0.007, eprv3, 1),
     "eprv3_2": known(-169.708 * log(10), 0.007, eprv3, 2),
     "nist_gauss3": known(-599.222, 0.003, nist_gauss3),
+    "lynx_hare": replace(known(-19.62, 0.01, lynx_hare), guess=LYNX_HARE_GUESS),
 }
