@@ -21,6 +21,7 @@ from marglik.cli.commands import (
     report,
     run,
 )
+from marglik.cli.loading import quick_imports, shorten_blas_spin
 from marglik.cli.terminal import STDERR, STDOUT, say
 from marglik.errors import MarglikError, ModelError
 from marglik.runtime.signals import Terminated
@@ -82,12 +83,18 @@ for command in (
     changepoints.changepoints,
     report.report,
 ):
-    app.command()(_with_plain_errors(command))
+    app.command(command.__name__)(_with_plain_errors(command))
 
 
 def main() -> None:
+    shorten_blas_spin()
+    # Typer builds the flags of every command that it holds, which is slow.
+    asked = [each for each in app.registered_commands if [each.name] == sys.argv[1:2]]
+    app.registered_commands = asked or app.registered_commands
     try:
-        app(prog_name="marglik")
+        with quick_imports():
+            commands = typer.main.get_command(app)
+        commands(prog_name="marglik")
     finally:
         # A model's C or Fortran code empties its own buffers at exit; keep that out of the JSON.
         with suppress(BrokenPipeError):

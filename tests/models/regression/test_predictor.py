@@ -182,3 +182,13 @@ def test_a_saved_formula_is_only_arithmetic(code):
     state = regression(TABLE, "y ~ x").predict.state()
     with pytest.raises(ValueError, match="its formula has"):
         restore(state | {"terms": [["1"], [code]]})
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"), [*FAMILIES[:3], ("y ~ day + C(dose)", {}), ("y ~ 0 + x", {})]
+)
+def test_least_squares_gives_the_best_fit_that_a_climb_finds(formula, options, monkeypatch):
+    result = run(formula, **options)
+    solved = result.best_fit()
+    monkeypatch.setattr(type(result.predictor), "exact_best_fit", lambda *_: None)
+    assert solved == pytest.approx(result.best_fit(), rel=1e-3, abs=1e-5)

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from marglik.cli import counting
+from marglik.cli.loading import quick_imports
+from marglik.cli.options.prior_text import parse_prior
 from marglik.cli.options.shared import RunOptions, comparing
-from marglik.cli.options.tables import Data, Dates, Decimal, Delimiter, Header, Sheet
+from marglik.cli.options.tables import Data, Dates, Decimal, Delimiter, Header, Sheet, read_data
 from marglik.errors import InputError
 
 if TYPE_CHECKING:
@@ -67,17 +69,16 @@ def changepoints(
     run: RunOptions,
 ) -> None:
     """How many times did a rate or a level change, and when?"""
-    from marglik import models, tables
-    from marglik.cli.options.prior_text import parse_prior
-    from marglik.tables.timeline import read_timeline
-
     if errors and noise is not None:
         raise InputError("Give --errors or --noise, not both.")
-    frame = tables.read_table(
-        data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header
-    )
+    frame = read_data(data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header)
+    from marglik.tables.timeline import read_timeline
+
     line = read_timeline(frame, time, value, errors, kind, dates)
-    model = models.changepoints(
+    with quick_imports():
+        from marglik.models._changepoints.model import changepoints as changepoints_model
+
+    model = changepoints_model(
         line.times,
         line.values,
         kind=kind.value if kind else None,

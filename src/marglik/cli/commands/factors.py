@@ -4,9 +4,18 @@ from typing import Annotated, Any
 
 import typer
 
+from marglik.cli.loading import quick_imports
 from marglik.cli.options.prior_text import parse_prior
 from marglik.cli.options.shared import RunOptions, comparing
-from marglik.cli.options.tables import Data, Decimal, Delimiter, Header, Sheet, split_names
+from marglik.cli.options.tables import (
+    Data,
+    Decimal,
+    Delimiter,
+    Header,
+    Sheet,
+    read_data,
+    split_names,
+)
 from marglik.cli.upward import compare_upward
 from marglik.errors import InputError
 
@@ -65,15 +74,6 @@ def factors(
 ) -> None:
     # fmt: on
     """Compare factor models: how many factors, or which loadings."""
-    import numpy as np
-
-    from marglik.cli.factor_tables import estimates, sections
-    from marglik.models._factors.counts import counts_to_try, limit_caveats
-    from marglik.models._factors.model import CORRELATED, counted_factors, factor_model
-    from marglik.models._factors.moments import moments_of_covariance, moments_of_rows
-    from marglik.models._factors.structure import is_confirmatory, loading_pattern
-    from marglik.tables import read_table
-
     priors = {
         "noise": parse_prior(noise, "--noise"),
         "loading_sd": parse_prior(loading_sd, "--loading-sd"),
@@ -94,11 +94,21 @@ def factors(
         )
     if not covariance and (n, divisor) != (None, None):
         raise InputError("--n and --divisor describe a covariance matrix: add --covariance.")
-    table = read_table(data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header)
+    named = None if covariance else split_names(columns)
+    table = read_data(data, named, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header)
+    with quick_imports():
+        import numpy as np
+
+        from marglik.cli.factor_tables import estimates, sections
+        from marglik.models._factors.counts import counts_to_try, limit_caveats
+        from marglik.models._factors.model import CORRELATED, counted_factors, factor_model
+        from marglik.models._factors.moments import moments_of_covariance, moments_of_rows
+        from marglik.models._factors.structure import is_confirmatory, loading_pattern
+
     if covariance:
         moments = moments_of_covariance(table, split_names(columns), n, divisor, centre)
     else:
-        moments = moments_of_rows(table, split_names(columns), centre, missing)
+        moments = moments_of_rows(table, named, centre, missing)
 
     patterns = {}
 

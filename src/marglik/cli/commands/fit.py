@@ -6,9 +6,18 @@ from typing import Annotated, Any
 
 import typer
 
+from marglik.cli.loading import quick_imports
 from marglik.cli.options.prior_text import parse_named_prior, parse_prior
 from marglik.cli.options.shared import RunOptions, comparing
-from marglik.cli.options.tables import Data, Decimal, Delimiter, Header, Sheet
+from marglik.cli.options.tables import (
+    Data,
+    Decimal,
+    Delimiter,
+    Header,
+    Sheet,
+    read_data,
+    split_names,
+)
 
 
 @comparing(predicts=True)
@@ -53,12 +62,11 @@ def fit(
     run: RunOptions,
 ) -> None:
     """Fit curves to a table: which one do the data support?"""
-    from marglik.cli.options.tables import split_names
-    from marglik.models._curves.study import Study
-    from marglik.tables import read_table
-
     priors = dict(map(parse_named_prior, prior or ()))
-    frame = read_table(data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header)
+    frame = read_data(data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header)
+    with quick_imports():
+        from marglik.models._curves.study import Study
+
     is_number = errors not in frame.columns and re.fullmatch(r"[-+.\de]*\d", errors or "")
     stated = parse_prior(errors, "--errors") if is_number else errors
     study = Study(frame, formulas, priors, stated, split_names(noise) or [None])

@@ -10,9 +10,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from marglik.cli.loading import quick_imports
 from marglik.cli.options.prior_text import parse_prior
 from marglik.cli.options.shared import RunOptions, comparing
-from marglik.cli.options.tables import Data, Decimal, Delimiter, Header, Sheet, split_names
+from marglik.cli.options.tables import (
+    Data,
+    Decimal,
+    Delimiter,
+    Header,
+    Sheet,
+    read_data,
+    split_names,
+)
 from marglik.cli.upward import compare_upward
 from marglik.errors import InputError
 
@@ -66,14 +75,6 @@ def mixture(
 ) -> None:
     # fmt: on
     """Compare Gaussian mixtures: how many clusters."""
-    from marglik.models._mixtures import model
-    from marglik.models._mixtures.counts import counts_to_try, limit_caveats
-    from marglik.models._mixtures.membership import membership as membership_of
-    from marglik.models._mixtures.relabelling import reported
-    from marglik.results.files.export import write_frame
-    from marglik.tables import numeric_columns, read_table
-    from marglik.text.blocks import as_text
-
     if most is not None and least > most:
         raise InputError(f"--max {most} is below --min {least}.")
     if membership is not None:
@@ -85,7 +86,18 @@ def mixture(
         "concentration": concentration,
         "correlated": not uncorrelated,
     }
-    frame = read_table(data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header)
+    frame = read_data(
+        data, given["columns"], sheet=sheet, decimal=decimal, delimiter=delimiter, header=header
+    )
+    with quick_imports():
+        from marglik.models._mixtures import model
+        from marglik.models._mixtures.counts import counts_to_try, limit_caveats
+        from marglik.models._mixtures.membership import membership as membership_of
+        from marglik.models._mixtures.relabelling import reported
+        from marglik.results.files.export import write_frame
+        from marglik.tables import numeric_columns
+        from marglik.text.blocks import as_text
+
     table = numeric_columns(frame, given["columns"], min_rows=model.FEWEST_ROWS)
     kinds = ("common", "free") if variances is Variances.both else (variances.value,)
     rows: dict[str, dict[str, Any]] = {}

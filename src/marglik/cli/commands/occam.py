@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from marglik.cli.loading import quick_imports
 from marglik.cli.options.flags import Effort, parse_count
 from marglik.cli.terminal import as_json, say
 from marglik.errors import InputError
@@ -60,12 +61,13 @@ def occam(
     ] = False,
 ) -> None:
     """See Occam's razor: the evidence of all 512 data sets of Murray & Ghahramani (2005)."""
-    from marglik.occam import murray, summary
-
     if method is Method.quadrature and samples is not None:
         raise InputError("--samples belongs to --method monte-carlo, not to quadrature.")
     if method is Method.monte_carlo and samples is None:
         samples = PUBLISHED_SAMPLES
+    with quick_imports():
+        from marglik.occam import murray, summary
+
     murray.example_models(prior_sd)  # Refuses a bad width before a folder is made.
     if out is not None:
         out.mkdir(parents=True, exist_ok=True)

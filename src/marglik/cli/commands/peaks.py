@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from marglik.cli import counting
+from marglik.cli.loading import quick_imports
 from marglik.cli.options.shared import RunOptions, comparing
-from marglik.cli.options.tables import Data, Decimal, Delimiter, Header, Sheet
+from marglik.cli.options.tables import Data, Decimal, Delimiter, Header, Sheet, read_data
 from marglik.errors import InputError
 
 if TYPE_CHECKING:
@@ -81,17 +82,18 @@ def peaks(
     run: RunOptions,
 ) -> None:
     """How many peaks are in a spectrum, and where?"""
-    from marglik import models, tables
-
     if errors and noise:
         raise InputError("Give --errors or --noise, not both.")
     known = _number_or_word(noise, float, "poisson", "--noise")
     degree = _number_or_word(baseline, int, "none", "--baseline")
-    frame = tables.read_table(
-        data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header
-    )
-    columns = tables.xy_columns(frame, x, y, errors)
-    model = models.peaks(
+    frame = read_data(data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header)
+    from marglik.tables import xy_columns
+
+    columns = xy_columns(frame, x, y, errors)
+    with quick_imports():
+        from marglik.models._peaks.model import peaks as peaks_model
+
+    model = peaks_model(
         columns.x,
         columns.y,
         shape=shape.value,

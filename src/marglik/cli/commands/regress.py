@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from marglik.cli.loading import quick_imports
 from marglik.cli.options.prior_text import parse_named_prior
 from marglik.cli.options.shared import RunOptions, comparing
-from marglik.cli.options.tables import Data, Dates, Decimal, Delimiter, Header, Sheet
+from marglik.cli.options.tables import Data, Dates, Decimal, Delimiter, Header, Sheet, read_data
 from marglik.errors import InputError
 
 _PRIORS, _COLUMNS = "Priors", "Columns that go with the response"
@@ -127,16 +128,6 @@ def regress(
     run: RunOptions,
 ) -> None:
     """Compare regression formulas: which predictors do the data support?"""
-    from marglik.cli.regression_output import show_comparison, show_ranking
-    from marglik.models._regression.jzs.ranking import Integrator, rank_by_jzs, rank_subsets_by_jzs
-    from marglik.models._regression.models import models_of
-    from marglik.models._regression.predictor import why_no_predictor
-    from marglik.models._regression.priors import Choices
-    from marglik.models._regression.study import Roles, Study
-    from marglik.models._regression.subsets import rank_subsets
-    from marglik.models._regression.zellner import rank_by_g_prior
-    from marglik.tables import read_table
-
     if all_subsets and len(formulas) > 1:
         raise InputError('--all-subsets takes one formula, the largest, such as "y ~ .".')
     if model_prior != "uniform" and not all_subsets:
@@ -154,23 +145,40 @@ def regress(
         )
     g = None if g_prior is None else _number_or_word(g_prior)
     scales = dict(map(_named_scale, jzs_scale or ()))
-    choices = Choices(dict(map(parse_named_prior, prior or ())), width, conjugate)
-    frame = read_table(data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header)
+    priors = dict(map(parse_named_prior, prior or ()))
+    frame = read_data(data, sheet=sheet, decimal=decimal, delimiter=delimiter, header=header)
+    from marglik.models._regression.aliases import aliased_parts
+
+    for text in formulas:
+        aliased_parts(text, frame)  # Refuses a mistyped column without the wait for formulaic.
+    with quick_imports():
+        from marglik.models._regression.study import Roles, Study
+
     order = None if levels is None else levels.split(",")
     roles = Roles(exposure, trials, weights, errors, order, paired, dates)
     study = Study(frame, formulas, family or "gaussian", roles)
+    with quick_imports():
+        from marglik.cli.regression_output import show_comparison, show_ranking
+        from marglik.models._regression.jzs import ranking as jzs_ranking
+        from marglik.models._regression.models import models_of
+        from marglik.models._regression.predictor import why_no_predictor
+        from marglik.models._regression.priors import Choices
+        from marglik.models._regression.subsets import rank_subsets
+        from marglik.models._regression.zellner import rank_by_g_prior
+
+    choices = Choices(priors, width, conjugate)
     for formula in study.formulas if run.predict else ():
         if cause := why_no_predictor(study.whole_design(formula)[0]):
             raise InputError(cause)
     # Some of the JZS integrals are of priors alone, and have nothing to predict.
-    integrator = Integrator(replace(run, _request=None).compare, run.tol, run.seed)
+    integrator = jzs_ranking.Integrator(replace(run, _request=None).compare, run.tol, run.seed)
 
     if jzs and all_subsets:
-        ranking = rank_subsets_by_jzs(study, choices, scales, model_prior, integrator)
+        ranking = jzs_ranking.rank_subsets_by_jzs(study, choices, scales, model_prior, integrator)
     elif all_subsets:
         ranking = rank_subsets(study, choices, g, model_prior, run.compare)
     elif jzs:
-        ranking = rank_by_jzs(study, choices, scales, integrator)
+        ranking = jzs_ranking.rank_by_jzs(study, choices, scales, integrator)
     elif g is not None:
         ranking = rank_by_g_prior(study, choices, g)
     else:

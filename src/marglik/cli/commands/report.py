@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from marglik.cli.loading import quick_imports
 from marglik.cli.options.flags import PREDICTION_FLAGS, file_or_folder
 from marglik.cli.options.shared import RunOptions, with_run_options
 from marglik.cli.terminal import say
@@ -57,7 +58,8 @@ def report(
     """Compare saved results, and write an HTML page that says why the winner won."""
     import zipfile
 
-    from marglik.results.files.export import written
+    with quick_imports():
+        from marglik.results.files.export import written
 
     for path in (page, csv, markdown, latex):
         if path is not None and (path.suffix == ".mlk" or zipfile.is_zipfile(path)):
@@ -103,9 +105,10 @@ def _gathered(runs: list[Path]) -> Any:
     """One comparison of everything in the files. A name that recurs gains its file's name."""
     from collections import Counter
 
-    from marglik.results.comparison import Comparison
-    from marglik.results.files.storage import load
-    from marglik.results.text import has_model_prior
+    with quick_imports():
+        from marglik.results.comparison import Comparison
+        from marglik.results.files.storage import load
+        from marglik.results.text import has_model_prior
 
     loaded = {path: load(path) for path in {path.resolve(): path for path in runs}.values()}
     entries = []

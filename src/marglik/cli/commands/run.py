@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from marglik.cli.loading import quick_imports
 from marglik.cli.options.shared import RunOptions, comparing
 from marglik.errors import InputError
 
@@ -30,7 +31,8 @@ def run(
     run: RunOptions,
 ) -> None:
     """Compute the evidence for the models in a Python file, and compare them."""
-    from marglik.cli.model_file import load_models
+    with quick_imports():
+        from marglik.cli.model_file import load_models
 
     weights = dict(map(_weight, model_prior or ()))
     models = load_models(files)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from marglik.cli.options.tables import read_data
 from marglik.cli.terminal import say
 from marglik.errors import InputError, UntrustedResultWarning
 
@@ -46,9 +47,7 @@ class Request:
             raise InputError(f"--predict {predict}: there is no such table, and it writes .csv.")
         if at is None:
             return cls(predict)
-        from marglik.tables import read_table
-
-        rows = read_table(at, decimal=own.get("decimal"), delimiter=own.get("delimiter"))
+        rows = read_data(at, decimal=own.get("decimal"), delimiter=own.get("delimiter"))
         for note in rows.attrs.get("notes", ()):
             say(f"{at}: {note}", err=True)
         return cls(predict, at, rows, own.get("dates"))

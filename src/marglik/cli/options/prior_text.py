@@ -5,6 +5,7 @@ import inspect
 import re
 from typing import Any
 
+from marglik.cli.loading import quick_imports
 from marglik.errors import InputError
 
 FAMILIES = (
@@ -37,12 +38,13 @@ def parse_named_prior(text: str) -> tuple[str, Any]:
 
 def parse_prior(text: str | None, flag: str) -> Any:
     """Read "Gamma(2, rate=0.5)" as a prior, and "1.5" or "1, 2" as numbers. Nothing is executed."""
-    import numpy as np
-
-    import marglik
-
     if text is None:
         return None
+    with quick_imports():
+        import numpy as np
+
+        import marglik.priors
+
     try:
         node = ast.parse(text.strip(), mode="eval").body
         if not isinstance(node, ast.Call):
@@ -64,7 +66,7 @@ def parse_prior(text: str | None, flag: str) -> Any:
         )
     if family == "LKJ" and len(arguments) + len(keywords) == 1:
         arguments.insert(0, 2)  # LKJ(eta), as brms writes it. The model knows the size.
-    make = getattr(marglik, family)
+    make = getattr(marglik.priors, family)
     try:
         return make(*arguments, **keywords)
     except TypeError:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from marglik.cli.loading import quick_imports
 from marglik.cli.options.flags import PREDICTION_FLAGS, SHARED_FLAGS
 from marglik.cli.options.predicting import Request
 from marglik.cli.terminal import as_json, say, stdout_to_stderr
@@ -59,7 +60,8 @@ class RunOptions:
         self, models: Mapping[str, Model | Result], model_prior: Mapping[str, float] | None = None
     ) -> Comparison:
         """Run the models under the shared flags."""
-        from marglik.inference import compare
+        with quick_imports():
+            from marglik.inference import compare
 
         self.check_predictions(models)
         with warnings.catch_warnings():

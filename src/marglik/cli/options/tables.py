@@ -5,9 +5,15 @@ def command(data: Data, sheet: Sheet = None, decimal: Decimal = None,
 """
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from marglik.cli.loading import quick_imports
+from marglik.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _PANEL = "Reading the table"
 
@@ -52,6 +58,22 @@ Dates = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+
+
+def read_data(path: Path, columns: list[str] | None = None, **options: Any) -> "pd.DataFrame":
+    """`read_table`. A mistyped path, or one of `columns`, is refused before more is imported."""
+    try:
+        path.stat()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    with quick_imports():
+        from marglik.tables import read_table
+        from marglik.tables.columns import find_column
+
+    frame = read_table(path, **options)
+    for name in columns or ():
+        find_column(frame, name)
+    return frame
 
 
 def split_names(lists: list[str] | str | None) -> list[str] | None:

@@ -11,6 +11,7 @@ from marglik.errors import InputError
 from marglik.priors import LogUniform
 from marglik.priors.families.family import Family
 from marglik.priors.special.tails import LOG_ROOT_2PI
+from marglik.results.predictions.normal_noise import NormalNoise
 
 INFERRED, STATED, SCATTER, POISSON, STUDENT = KINDS = (
     "inferred",
@@ -96,14 +97,13 @@ class Noise:
         return forbidding_nan(-chi_squared / 2 - n * (log_scale + LOG_ROOT_2PI))
 
     def distribution(self, p: Values, mean: Floats) -> Any:
+        if self.kind not in (POISSON, STUDENT):
+            return NormalNoise(mean, np.multiply(*self.scales(p)))
         from scipy import stats  # Slow to import.
 
         if self.kind == POISSON:
             return stats.poisson(mean)
-        scale = np.multiply(*self.scales(p))
-        if self.kind == STUDENT:
-            return stats.t(self._value(p, NOISE_DF), mean, scale)
-        return stats.norm(mean, scale)
+        return stats.t(self._value(p, NOISE_DF), mean, np.multiply(*self.scales(p)))
 
     def _value(self, p: Values, name: str) -> Floats:
         return np.reshape(self.known[name] if name in self.known else p[name], (-1, 1))

@@ -1,8 +1,4 @@
-"""Formulas over columns with any names.
-
-formulaic reads a name as Python would, so `M.F` is an attribute and `body mass` an error. Each
-column therefore goes in under a plain alias, and comes back under its own name.
-"""
+"""Formulas, read by formulaic and checked for what it would silently misread."""
 
 import re
 from collections.abc import Hashable, Iterator, Sequence
@@ -17,20 +13,15 @@ from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Token
 
 from marglik.errors import InputError
+from marglik.models._regression.aliases import ALIAS, alias, aliased_parts, positions_in
 from marglik.models._regression.spellings import (
     AS_NUMBER,
-    from_r,
     response_and_trials,
     special_terms,
     with_counted_conditions,
 )
-from marglik.tables.columns import find_column
 
 MAX_COEFFICIENTS = 1000
-_ALIAS = re.compile(r"_column(\d+)_")
-_NOT_A_COLUMN = r"""'[^']*'|"[^"]*"|\b(?:np|contr)\.[\w.]+|\b(?:True|False|None)\b"""
-# A name followed by one of these is a function or a keyword.
-_END_OF_NAME = r"(?!\w|\s*\(|\s*=(?!=))"
 _FUNCTIONS = "There are I, C, log, exp, sqrt, center, scale, poly, bs, and NumPy's, as in np.tanh."
 _INSTEAD = {
     "Error": "For repeated measures, write (1 | id).",
@@ -88,28 +79,11 @@ class Parsed:
         return str(self.response), frozenset(self.predictors), groups, str(self.offset), hypothesis
 
 
-def alias(position: int) -> str:
-    return f"_column{position}_"
-
-
-def positions_in(part: object) -> list[int]:
-    """The columns that a term, or a side of a formula, uses."""
-    return list(dict.fromkeys(map(int, _ALIAS.findall(str(part)))))
-
-
 def parse(text: str, frame: pd.DataFrame, not_in_dot: Sequence[str | None] = ()) -> Parsed:
     """Read `y ~ terms`. A dot stands for every other column but those in `not_in_dot`."""
-    if not isinstance(text, str):
-        raise InputError(
-            f"A formula is text, not a {type(text).__name__}. Give arrays by name, as in "
-            "regression({'x': x, 'y': y}, 'y ~ x')."
-        )
-    equation, hypothesis = _split_off_hypothesis(text)
-    if equation.count("~") != 1 or not all(equation.strip().split("~")):
-        raise InputError(f'A formula is written "response ~ predictors", unlike {text!r}.')
+    left, right, hypothesis = aliased_parts(text, frame)
     columns = tuple(frame.columns)
     with explained(text, columns):
-        left, right = _aliased(from_r(equation, columns), frame).split("~")
         left, trials = response_and_trials(left)
         right, bars, offsets = special_terms(right)
         aliased = with_counted_conditions(f"{left} ~ {right}")
@@ -143,11 +117,6 @@ def parse(text: str, frame: pd.DataFrame, not_in_dot: Sequence[str | None] = ())
     )
 
 
-def _split_off_hypothesis(text: str) -> tuple[str, str]:
-    found = re.fullmatch(r"(?s)(.*~.*[^\s~+*:-])\s+where\s+(?![+*:])(.+)", text.strip())
-    return (found[1], found[2]) if found else (text, "")
-
-
 def _one_column(expression: str) -> Any:
     return Formula(with_counted_conditions(f"0 + I({expression})")) if expression else None
 
@@ -162,7 +131,7 @@ def _group_terms(pieces: Sequence[str], text: str, columns: Sequence[str]) -> It
         raise InputError(f"In {text!r}, a group term is written (1 | g) or (x | g).")
     for term in groupings:
         names = tuple(factor.expr for factor in term.factors)
-        if not all(map(_ALIAS.fullmatch, names)):
+        if not all(map(ALIAS.fullmatch, names)):
             raise InputError(
                 f"In {text!r}, groups are given by columns, as in (1 | a), (1 | a:b) or "
                 f"(1 | a/b), and not by {restored(str(term), columns)}."
@@ -190,36 +159,7 @@ def explained(text: str, columns: Sequence[str]) -> Iterator[None]:
 
 
 def restored(aliased: str, columns: Sequence[str]) -> str:
-    return _ALIAS.sub(lambda found: columns[int(found[1])], aliased.replace(AS_NUMBER, ""))
-
-
-def _aliased(text: str, frame: pd.DataFrame) -> str:
-    columns = list(frame.columns)
-    unusual = sorted((n for n in columns if _needs_no_quotes(n, columns)), key=len, reverse=True)
-    bare = "|".join([*map(re.escape, unusual), r"[^\W\d]\w*(?:\.\w+\b(?!\s*\())*"])
-    pattern = (
-        rf"`(?P<quoted>[^`]*)`|\bQ\([\"'](?P<patsy>.*?)[\"']\)|{_NOT_A_COLUMN}"
-        rf"|(?<![\w.])(?P<bare>(?i:{bare})){_END_OF_NAME}|(?P<caret>\^)"
-    )
-
-    def substitute(found: re.Match[str]) -> str:
-        if found["caret"]:
-            return "**"  # Inside I(...), Python would take ^ for exclusive or.
-        name = found["quoted"] or found["patsy"] or found["bare"]
-        return alias(columns.index(find_column(frame, name))) if name else found[0]
-
-    return re.sub(pattern, substitute, text)
-
-
-def _needs_no_quotes(name: str, columns: Sequence[str]) -> bool:
-    """Whether an unusual name, written bare, could not also be read as a piece of formula."""
-    pieces = re.split(r"\s*[-+*/:^()~|]\s*", name)
-    is_expression = all(piece in columns or piece in ("", "0", "1") for piece in pieces)
-    return (
-        not name.isidentifier()
-        and any(map(str.isalpha, name))
-        and not (len(pieces) > 1 and is_expression)
-    )
+    return ALIAS.sub(lambda found: columns[int(found[1])], aliased.replace(AS_NUMBER, ""))
 
 
 def _refuse_arithmetic(aliased: str, text: str, columns: Sequence[str]) -> None:

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy import optimize
 
 from marglik.arrays import Floats
 from marglik.errors import InputError
+from marglik.models._regression.aliases import positions_in
 from marglik.models._regression.design import Design, Hypothesis
-from marglik.models._regression.formula import Parsed, positions_in
+from marglik.models._regression.formula import Parsed
 from marglik.models._regression.spellings import split_outside_brackets
 from marglik.models._regression.variables import Evaluated, evaluate, label
 from marglik.tables.cells import listed
@@ -107,6 +107,8 @@ def _can_hold(hypothesis: Hypothesis) -> bool:
     system = np.column_stack([hypothesis.rows, -hypothesis.bounds])
     system = np.vstack([system, np.eye(system.shape[1])[-1]])
     system[:-1, -1] /= np.abs(hypothesis.bounds).max() or 1
+    from scipy import optimize  # Slow to import.
+
     found = optimize.linprog(
         np.zeros(system.shape[1]), -system, -np.ones(len(system)), bounds=(None, None)
     )

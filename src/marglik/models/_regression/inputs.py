@@ -16,7 +16,8 @@ from formulaic.parser.types import Factor, Term
 
 from marglik.arrays import Floats
 from marglik.errors import InputError
-from marglik.models._regression.formula import Parsed, alias, positions_in
+from marglik.models._regression.aliases import alias, positions_in
+from marglik.models._regression.formula import Parsed
 from marglik.models._regression.spellings import AS_NUMBER
 from marglik.models._regression.variables import Evaluated, evaluate, label, spaced_alike
 from marglik.tables.cells import listed

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import optimize
 
 from marglik.arrays import Floats
 from marglik.models._regression.priors import LATENT_REACH
@@ -31,6 +30,8 @@ def laplace(log_likelihood: Callable[[Floats], Floats], ndim: int) -> tuple[Floa
         depth, slopes = depths_and_slopes(point)
         excess = max(float(depth) - start, 0.0)
         return min(float(depth), start) + np.log1p(excess), slopes / (1 + excess)
+
+    from scipy import optimize  # Slow to import.
 
     found = optimize.minimize(softened, np.zeros(ndim), method="L-BFGS-B", jac=True)
     _, slopes = depths_and_slopes(found.x + 5 * offsets[1:])

@@ -12,9 +12,9 @@ import pandas as pd
 
 from marglik.arrays import Floats, Values
 from marglik.errors import InputError
+from marglik.models._regression.aliases import alias, positions_in
 from marglik.models._regression.design import Design
 from marglik.models._regression.families import DISPERSION, NOISE_DF
-from marglik.models._regression.formula import alias, positions_in
 from marglik.models._regression.inputs import Input, Side, is_only_a_label, not_row_wise, terms_of
 from marglik.models._regression.links import LINKS, expit
 from marglik.models._regression.mixed.batches import normals_from, seeds_of
@@ -26,6 +26,7 @@ from marglik.models._regression.mixed.spreads import (
 )
 from marglik.models._regression.priors import NOISE_SD
 from marglik.models._regression.response import COUNTS, OUTCOMES
+from marglik.results.predictions.normal_noise import NormalNoise
 from marglik.results.predictions.predictor import Predictor, Rows
 from marglik.tables.cells import listed
 
@@ -72,10 +73,14 @@ class Regression(Predictor):
         return eta
 
     def noise(self, p: Values, x: Rows, mean: Floats) -> Any:
-        from scipy import stats  # Slow to import.
-
         if self.family == "ordinal":
             return self._ordered(p, self._linear_predictor(p, x))
+        if "errors" in self._role:
+            return NormalNoise(mean, x[self._role["errors"]].astype(float))
+        if self.family == "gaussian":
+            return NormalNoise(mean, self._sd(p))
+        from scipy import stats  # Slow to import.
+
         if self.family in OUTCOMES:
             trials = self._multiple("trials", x)
             return stats.binom(np.int64(trials), np.minimum(mean / np.maximum(trials, 1), 1))
@@ -84,12 +89,23 @@ class Regression(Predictor):
         if self.family == "negative-binomial":
             size = 1 / np.maximum(p[DISPERSION][:, None], 1 / LARGEST_SIZE)
             return stats.nbinom(size, size / (size + mean))
-        if "errors" in self._role:
-            return stats.norm(mean, x[self._role["errors"]].astype(float))
-        sd = self._state["known_sd"] or p[NOISE_SD][:, None]
-        if self.family == "student-t":
-            return stats.t(p[NOISE_DF][:, None], mean, sd)
-        return stats.norm(mean, sd)
+        return stats.t(p[NOISE_DF][:, None], mean, self._sd(p))
+
+    def exact_best_fit(self, start: Values, data: Floats) -> Values | None:
+        names = self._state["coefficients"]
+        if self.family != "gaussian" or not names:
+            return None
+        sds = np.ones(len(data)) if self.error_bars is None else self.error_bars
+        matrix = self._fixed.at_data().matrix[:, self._places(names)] / sds[:, None]
+        matrix /= (sizes := np.linalg.norm(matrix, axis=0))
+        residuals = (data - self(start, self.inputs)[0]) / sds
+        steps, _, rank, _ = np.linalg.lstsq(matrix, residuals)
+        best = {name: start[name] + step for name, step in zip(names, steps / sizes, strict=True)}
+        best[NOISE_SD] = np.sqrt([np.mean(np.square(residuals - matrix @ steps))])
+        return {name: best[name] for name in self.free} if rank == len(names) else None
+
+    def _sd(self, p: Values) -> Any:
+        return self._state["known_sd"] or p[NOISE_SD][:, None]
 
     def _linear_predictor(self, p: Values, x: Rows) -> Floats:
         eta: Floats = np.zeros((1, 1))

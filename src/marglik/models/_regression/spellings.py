@@ -2,40 +2,20 @@
 
 import ast
 import re
-from collections.abc import Collection
 
 from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Token
 
+from marglik.models._regression.aliases import QUOTED
+
 # The function that makes a condition 0 or 1. It is left out of the names that users see.
 AS_NUMBER = "_as_number_"
-_CONTRASTS = "sum|treatment|poly|helmert|diff"
-_QUOTED = r"""`[^`]*`|'[^']*'|"[^"]*\""""
-
-
-def from_r(text: str, columns: Collection[str]) -> str:
-    """`factor(x)` as `C(x)`, `C(x, Sum)` as `C(x, contr.sum)`, and TRUE as True."""
-
-    def substitute(found: re.Match[str]) -> str:
-        if found["factor"]:
-            return "C("
-        if found["truth"] and found[0] not in columns:
-            return found[0].title()
-        is_contrast = found["contrast"] and found["contrast"] not in columns
-        return f", contr.{found['contrast'].lower()}" if is_contrast else found[0]
-
-    pattern = (
-        rf"{_QUOTED}|(?P<factor>(?<![\w.])(?:as\.)?factor\()"
-        r"|(?P<truth>\b(?:TRUE|FALSE)\b)"
-        rf"|,\s*(?P<contrast>(?i:{_CONTRASTS}))(?=\s*[,)])"
-    )
-    return re.sub(pattern, substitute, text)
 
 
 def split_outside_brackets(text: str, separator: str) -> list[str]:
     """Like `re.split` with a group, but blind to what is in brackets or quotes."""
     pieces, depth, start = [], 0, 0
-    for found in re.finditer(rf"{_QUOTED}|[(\[{{]|[)\]}}]|(?P<cut>{separator})", text):
+    for found in re.finditer(rf"{QUOTED}|[(\[{{]|[)\]}}]|(?P<cut>{separator})", text):
         depth += (found[0] in ("(", "[", "{")) - (found[0] in (")", "]", "}"))
         if found["cut"] and not depth:
             pieces += [text[start : found.start()].strip(), found[0].strip()]

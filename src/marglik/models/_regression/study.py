@@ -11,8 +11,9 @@ import pandas as pd
 
 from marglik.arrays import Floats
 from marglik.errors import InputError
+from marglik.models._regression.aliases import alias, positions_in
 from marglik.models._regression.design import Design, weighted_triangle
-from marglik.models._regression.formula import MAX_COEFFICIENTS, Parsed, alias, parse, positions_in
+from marglik.models._regression.formula import MAX_COEFFICIENTS, Parsed, parse
 from marglik.models._regression.groupings import groupings_of, identifier_notes
 from marglik.models._regression.hypotheses import hypothesis_of
 from marglik.models._regression.response import (

@@ -46,6 +46,11 @@ def of_predictor(predictor: Predictor, posterior: Posterior, data: Floats) -> Va
             for name, part in zip(predictor.free, parts, strict=True)
         }
 
+    if exact := predictor.exact_best_fit(start, data):
+        point = vectors(exact)
+        if ((low <= point) & (point <= high)).all():
+            return values_at(point)
+
     def log_likelihoods(points: Floats) -> Floats:
         totals = []
         n_parts = min(1 + len(points) * len(data) // NUMBERS_AT_ONCE, len(points))

@@ -81,7 +81,8 @@ class Predictor(ABC):
 
         It is a frozen SciPy distribution, such as `scipy.stats.poisson(mean)`, whose arguments
         broadcast to that shape. Chi-squared applies if it is a Poisson, or a normal whose sd is the
-        same in every draw. All of `noise_inputs` are in `x`.
+        same in every draw. `NormalNoise` spares a normal the import of `scipy.stats`.
+        All of `noise_inputs` are in `x`.
         """
 
     @abstractmethod
@@ -90,6 +91,10 @@ class Predictor(ABC):
 
     def components(self, posterior: Posterior, family: str) -> tuple[Any, ...] | None:
         """The model's own summary of a family of atoms, if it has more to say than the usual."""
+        return None
+
+    def exact_best_fit(self, start: Values, data: Floats) -> Values | None:
+        """The `free` values of highest likelihood, if no climb from the draw `start` is needed."""
         return None
 
     def observe(self, p: Values, x: Rows, mean: Floats, rng: np.random.Generator) -> Floats:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import cg
 
 from marglik.arrays import Floats, Values
 from marglik.models._regression.design import Design
@@ -150,7 +149,9 @@ def _scatter(setup: Setup) -> Scatter | None:
         )
         curvature = columns.T @ (sparse.diags_array(weight * rows.weights) @ columns) + penalty
         pull = columns.T @ (slope * rows.weights) - penalty @ fit
-        step, _ = cg(curvature, pull, maxiter=200, M=sparse.diags_array(1 / curvature.diagonal()))
+        step, _ = sparse.linalg.cg(
+            curvature, pull, maxiter=200, M=sparse.diags_array(1 / curvature.diagonal())
+        )
         longest = np.abs(columns @ step).max()
         fit += step / max(np.sqrt(longest), longest / 4, 1)
         if longest < 1e-3:
