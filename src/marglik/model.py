@@ -195,6 +195,10 @@ class Model:
         """
         return self._over_stand_in(self.stated_at(values, batch_size=batch_size), values)
 
+    def evaluate_chunks(self, values: Values, chunk: int, batch_size: int | None) -> Floats:
+        # For the runtime: the same, `chunk` rows at a call. Not for a constraint or a stand-in.
+        return self._log_likelihoods(values, count_rows(values), batch_size, chunk=chunk)
+
     def stated_at(self, values: Values, *, batch_size: int | None = None) -> Floats:
         """The function that the user stated, and that `gradient` belongs to, for a batch."""
         return self._evaluate(values, count_rows(values), batch_size)
@@ -263,10 +267,12 @@ class Model:
             return stated - self.space.log_stand_in(values)
         return stated
 
-    def _batches(self, n: int, batch_size: int | None) -> Iterable[Any]:
+    def _batches(self, n: int, batch_size: int | None, chunk: int = 0) -> Iterable[Any]:
         """The rows of each call, padded with repeats."""
-        if batch_size is None or not self.vectorized:
-            return [slice(None)]
+        if not self.vectorized or not (batch_size or chunk):
+            return [slice(0, n)]
+        if batch_size is None:
+            return [slice(start, min(start + chunk, n)) for start in range(0, n, chunk)]
         return np.minimum(np.arange(n + -n % batch_size), n - 1).reshape(-1, batch_size)
 
     def _slopes(self, caller: UserFunction, values: Values) -> Values:
@@ -307,15 +313,15 @@ class Model:
         return answers.astype(bool)
 
     def _log_likelihoods(
-        self, values: Values, n: int, batch_size: int | None, lenient: bool = False
+        self, values: Values, n: int, batch_size: int | None, lenient: bool = False, chunk: int = 0
     ) -> Floats:
         if n == 0:
             return np.zeros(0)
-        caller = self._caller("log_likelihood")
+        caller, batch_size = self._caller("log_likelihood"), batch_size if self.vectorized else None
         log_l = np.concatenate(
             [
-                caller.numbers(take_rows(values, rows), n if isinstance(rows, slice) else len(rows))
-                for rows in self._batches(n, batch_size)
+                caller.numbers(take_rows(values, rows), batch_size or rows.stop - rows.start)
+                for rows in self._batches(n, batch_size, chunk)
             ]
         )[:n]
         if log_l.dtype == bool:
@@ -326,6 +332,8 @@ class Model:
             # The stand-in prior reaches points at which the density was never meant to work.
             log_l = np.where(log_l > FORBIDDEN_BELOW, log_l, -np.inf)
         # Compared before any conversion, since -1e30 in float32 is not -1e30.
+        if log_l.min() > FORBIDDEN_BELOW and log_l.max() < np.inf:
+            return log_l.astype(float, copy=False)
         forbidden = log_l <= FORBIDDEN_BELOW
         if not (log_l < np.inf).all():
             row = int(np.argmin(log_l < np.inf))

@@ -8,7 +8,7 @@ import numpy as np
 
 from marglik.arrays import Values
 from marglik.errors import ModelError
-from marglik.priors.rows import count_rows, describe_row, each_point, take_rows
+from marglik.priors.rows import copy_of, count_rows, describe_row, each_point, take_rows
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class UserFunction:
 
     def _call_batch(self, values: Values, n: int, convert: Any = None) -> Any:
         try:
-            return self._attempt(values, np.arange(n), convert or as_array)
+            return self._attempt(copy_of(values), convert or as_array)
         except Exception as error:
             row = self._failing_row(values, n, convert or as_array)
             what = _what_happened(error)
@@ -76,17 +76,16 @@ class UserFunction:
                 what += " (with vectorized=True, every value has a leading batch axis)"
             self.fail(what, values, row or 0, _cause(error))
 
-    def _attempt(self, values: Values, rows: np.ndarray, convert: Any) -> Any:
-        batch = take_rows(values, rows)
-        with np.errstate(all="ignore"):
-            return convert(self.function(batch if self.pack is None else self.pack(batch)))
+    @np.errstate(all="ignore")
+    def _attempt(self, batch: Values, convert: Any) -> Any:
+        return convert(self.function(batch if self.pack is None else self.pack(batch)))
 
     def _failing_row(self, values: Values, n: int, convert: Any) -> int | None:
         """Bisect for a row that fails alone. None if it is the batch that fails, not a row."""
 
         def fails(rows: np.ndarray) -> bool:
             try:
-                self._attempt(values, rows, convert)
+                self._attempt(take_rows(values, rows), convert)
             except Exception:
                 return True
             return False
@@ -105,6 +104,8 @@ class UserFunction:
         return array.ravel()[0]
 
     def _rows(self, array: Any, values: Values, n: int, one_number: bool = False) -> np.ndarray:
+        if array.shape == (n,):
+            return array
         # With no parameters there is no batch axis, and SciPy drops one of length 1.
         if (not values or n == 1) and array.shape[:1] != (n,) and not (one_number and array.ndim):
             array = np.broadcast_to(array, (n, *array.shape))
@@ -133,6 +134,8 @@ class BadOutput(Exception):
 
 def as_array(output: Any) -> np.ndarray:
     """A NumPy copy of a number or of any library's array, wherever it is stored."""
+    if type(output) is np.ndarray and output.dtype.kind == "f":
+        return output.copy()
     if hasattr(output, "detach"):  # PyTorch
         output = output.detach().cpu().numpy()
     elif hasattr(output, "__cuda_array_interface__") and hasattr(output, "get"):  # CuPy

@@ -6,7 +6,14 @@ from scipy import special, stats
 
 from marglik.engines.weighted.cloud import Cloud
 from marglik.engines.weighted.running_estimate import RunningEstimate, kept_size
-from marglik.numerics.weights import effective_size, next_beta, normalised, pareto_k, resample
+from marglik.numerics.weights import (
+    effective_size,
+    log_mixture,
+    next_beta,
+    normalised,
+    pareto_k,
+    resample,
+)
 
 SEEDED = settings(derandomize=True, max_examples=50, deadline=None, database=None)
 SEEDS = st.integers(0, 2**32 - 1)
@@ -52,3 +59,11 @@ def test_a_tally_in_blocks_is_exact_and_stays_bounded():
     assert len(estimate.kept) == kept_size(ndim)
     kept_total = special.logsumexp(estimate.kept.log_w)
     assert kept_total == pytest.approx(estimate.log_total, abs=4 / len(estimate.kept) ** 0.5)
+
+
+@SEEDED
+@given(SEEDS, st.integers(1, 300), st.floats(0.1, 1e4))
+def test_a_mixture_summed_in_single_precision_is_good_to_a_millionth(seed, components, spread):
+    terms = 1e6 + spread * np.random.default_rng(seed).normal(size=(components, 50))
+    terms[:, 0] = terms[1:, 1] = -np.inf
+    np.testing.assert_allclose(log_mixture(terms), special.logsumexp(terms, axis=0), 0, 1e-6)

@@ -26,7 +26,7 @@ def test_chunks_are_bounded_and_a_big_batch_can_occupy_32_workers(n):
 @given(st.integers(1, 3000), st.integers(1, 600), st.integers(1, 64), st.floats(1e-8, 100))
 def test_tasks_cover_the_batch_in_whole_chunks_whatever_the_timing(n, chunk, workers, seconds):
     cutter, tasks = batches.TaskCutter(), []
-    for rows in cutter.cut(np.arange(n), chunk, workers):
+    for rows in cutter.cut(range(n), chunk, workers):
         cutter.observe(len(rows), seconds * len(rows))
         tasks.append(rows)
     assert np.concatenate(tasks).tolist() == list(range(n))

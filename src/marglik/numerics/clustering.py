@@ -7,7 +7,8 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats, Ints
 from marglik.numerics.gaussians import Gaussians, squared_norm
-from marglik.numerics.weights import log_sum
+from marglik.numerics.rows import median
+from marglik.numerics.weights import relative_terms
 
 MOST_COMPONENTS = 64
 SMALLEST_COUNT = 4.0
@@ -16,47 +17,72 @@ GAP_EVIDENCE = 15.0  # nats that a gap along one direction must gain
 SPLIT_PENALTY = 1.2  # nats for each parameter that an overlapping split adds
 SPLIT_ITERATIONS = 6
 ISLAND_OVERLAP = 0.02
+GAP_BINS, GAP_REACH = 96, 4.0  # thresholds are tried within this many standard deviations
+MOST_DENSE_FLOATS = 8000  # in fewer, picking out a component's points costs more than it saves
 ROUNDING = 1e-13
 THINNEST = 1e-11  # relative to the widths along the axes
 
 
 def moments(x: Floats, counts: Floats) -> tuple[Floats, Floats]:
-    mean = counts @ x / counts.sum()
-    scaled = (x - mean) * np.sqrt(counts / counts.sum())[:, None]
-    return mean, scaled.T @ scaled
+    weights = counts / counts.sum()
+    mean = weights @ x
+    scaled = np.subtract(x.T, mean[:, None], order="C")
+    scaled *= np.sqrt(weights)
+    return mean, scaled @ scaled.T
 
 
-def covariance_root(covariance: Floats, count: float, like: Gaussians | None = None) -> Floats:
-    """A square root of the covariance, shrunk toward the shape of `like` as far as noise allows.
-
-    The shrinkage acts on log eigenvalues, so that very thin directions survive it.
-    """
-    ndim = len(covariance)
-    if like is not None:
-        covariance = like.whiteners[0] @ covariance @ like.whiteners[0].T
-        covariance += np.eye(ndim) * np.exp(-min(count, 700))  # a few points cannot undo `like`
-    variances = covariance.diagonal()
-    sd = np.sqrt(np.where(variances > 0, variances, 1e-8))
-    spectrum, axes = np.linalg.eigh(covariance / np.outer(sd, sd))
-    lacking = max(0.0, 1 - count / (2 * ndim + 2))
-    logs = np.log(np.maximum((1 - lacking) * spectrum + lacking, 1e-15))
-    shrinkage = ndim / max(count * logs.var(), ndim)
-    logs = (1 - shrinkage) * (logs + min(1.0, ndim / count)) + min(1.0, 2 / count)
-    root = sd[:, None] * (axes * np.exp(logs / 2)) @ axes.T
-    return root if like is None else _resolvable(like.roots[0] @ root)
+def moments_by_share(x: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    """The same for each row of `shares`, leaving out the points with a negligible part in it."""
+    matters = shares > NEGLIGIBLE_SHARE * shares.max(axis=1, keepdims=True)
+    if x.size > MOST_DENSE_FLOATS and len(shares) > 1:
+        pairs = zip(shares, map(np.flatnonzero, matters), strict=True)
+        each = [moments(x.take(rows, axis=0), share[rows]) for share, rows in pairs]
+        means, covariances = map(np.array, zip(*each, strict=True))
+        return means, covariances
+    weights = shares * matters
+    weights /= weights.sum(axis=1, keepdims=True)
+    means = weights @ x
+    scaled = np.ascontiguousarray(x.T) - means[:, :, None]
+    scaled *= np.sqrt(weights)[:, None]
+    return means, scaled @ scaled.swapaxes(1, 2)
 
 
-def _resolvable(root: Floats) -> Floats:
-    """Widen any direction so thin that rounding would make the density disagree with the draws."""
-    sd = np.linalg.norm(root, axis=1, keepdims=True)
-    if np.linalg.slogdet(root / sd)[1] > np.log(THINNEST):
-        return root
-    axes, widths, turn = np.linalg.svd(root / sd)
-    return sd * (axes * np.maximum(widths, THINNEST)) @ turn
+def covariance_root(covariance: Floats, count: float) -> Floats:
+    """A square root of the covariance, shrunk toward its diagonal as far as noise allows."""
+    return _roots(covariance[None], np.array([[count]]))[0]
+
+
+def _roots(covariances: Floats, counts: Floats) -> Floats:
+    """The shrinkage acts on log eigenvalues, so that very thin directions survive it."""
+    ndim, variances = covariances.shape[1], covariances.diagonal(0, 1, 2)
+    sd = np.sqrt(np.where(variances > 0, variances, 1e-8))[:, :, None]
+    spectrum, axes = np.linalg.eigh(covariances / (sd * sd.swapaxes(1, 2)))
+    lacking = np.maximum(0.0, 1 - counts / (2 * ndim + 2))
+    logs = np.log(np.maximum(spectrum + lacking * (1 - spectrum), 1e-15))
+    spread = (logs**2).sum(axis=1, keepdims=True) - logs.sum(axis=1, keepdims=True) ** 2 / ndim
+    kept = 1 - ndim**2 / np.maximum(counts * spread, ndim**2)
+    logs = kept * (logs + np.minimum(1.0, ndim / counts)) + np.minimum(1.0, 2 / counts)
+    return sd * (axes * np.exp(logs / 2)[:, None]) @ axes.swapaxes(1, 2)
+
+
+def _roots_like(covariances: Floats, counts: Floats, like: Gaussians) -> Floats:
+    """The same, shrunk toward the shapes of `like`, which a few points cannot undo."""
+    white = like.whiteners @ covariances @ like.whiteners.swapaxes(1, 2)
+    white += np.eye(white.shape[1]) * np.exp(-np.minimum(counts, 700))[:, :, None]
+    roots = like.roots @ _roots(white, counts)
+    # Widen any direction so thin that rounding would make the density disagree with the draws.
+    sd = np.sqrt(squared_norm(roots))[:, :, None]
+    for k in np.flatnonzero(~(np.linalg.slogdet(roots / sd)[1] > np.log(THINNEST))):
+        axes, widths, turn = np.linalg.svd(roots[k] / sd[k])
+        roots[k] = sd[k] * (axes * np.maximum(widths, THINNEST)) @ turn
+    return roots
 
 
 def responsibilities(log_terms: Floats) -> Floats:
-    return np.exp(log_terms - log_sum(log_terms, axis=0))
+    if len(log_terms) == 1:
+        return np.ones(log_terms.shape)
+    ratios = relative_terms(log_terms)[1].astype(float)
+    return ratios / ratios.sum(axis=0)
 
 
 def from_shares(x: Floats, shares: Floats, like: Gaussians | None = None) -> Gaussians:
@@ -64,14 +90,13 @@ def from_shares(x: Floats, shares: Floats, like: Gaussians | None = None) -> Gau
     totals = shares.sum(axis=1)
     sizes = np.minimum(totals, totals**2 / (squared_norm(shares) + 1e-300))
     kept = np.flatnonzero(sizes >= min(SMALLEST_COUNT, sizes.max()))
-    means, roots = [], []
-    for k in kept:
-        rows = shares[k] > NEGLIGIBLE_SHARE * shares[k].max()
-        mean, covariance = moments(x[rows], shares[k, rows])
-        means.append(mean)
-        covariance += np.diag((ROUNDING * mean) ** 2)
-        roots.append(covariance_root(covariance, sizes[k], like and like[k : k + 1]))
-    return Gaussians.of(np.log(totals[kept] / totals[kept].sum()), np.array(means), np.array(roots))
+    means, covariances = moments_by_share(x, shares[kept])
+    np.einsum("kii->ki", covariances)[:] += (ROUNDING * means) ** 2
+    if like is None:
+        roots = _roots(covariances, sizes[kept, None])
+    else:
+        roots = _roots_like(covariances, sizes[kept, None], like[kept])
+    return Gaussians.of(np.log(totals[kept] / totals[kept].sum()), means, roots)
 
 
 def refine(mixture: Gaussians, x: Floats, counts: Floats, iterations: int) -> Gaussians:
@@ -83,15 +108,16 @@ def refine(mixture: Gaussians, x: Floats, counts: Floats, iterations: int) -> Ga
 
 def grow(mixture: Gaussians, x: Floats, counts: Floats, overlapping: bool) -> Gaussians:
     """Split components at gaps and, if `overlapping`, wherever two fit clearly better than one."""
-    shares = counts * responsibilities(mixture.log_terms(x, heavy=False))
-    waiting = list(shares)
+    waiting = [counts]
+    if len(mixture) > 1:
+        waiting = list(counts * responsibilities(mixture.log_terms(x, heavy=False)))
     settled: list[Floats] = []
     while waiting:
         share = waiting.pop(0)
         side = None
         if len(waiting) + len(settled) + 2 <= MOST_COMPONENTS and share.sum() > 4 * SMALLEST_COUNT:
             rows = np.flatnonzero(share > 0.02 * counts)
-            side = _split(x[rows], share[rows], overlapping)
+            side = _split(x.take(rows, axis=0), share[rows], overlapping)
         if side is None:
             settled.append(share)
         else:
@@ -120,67 +146,68 @@ def _split(x: Floats, counts: Floats, overlapping: bool) -> Floats | None:
     total, ndim = counts.sum(), x.shape[1]
     if total < 4 * SMALLEST_COUNT:
         return None
-    mean, covariance = moments(x, counts)
+    weights = counts / total
+    centred = np.subtract(x.T, (weights @ x)[:, None], order="C")
+    covariance = (centred * weights) @ centred.T
     if not (covariance.diagonal() > 0).all():
         return None
-    white = (x - mean) @ np.linalg.inv(covariance_root(covariance, total)).T
-    radii = squared_norm(white)
+    white = np.linalg.inv(covariance_root(covariance, total)) @ centred
+    radii = np.einsum("dn,dn->n", white, white)
+    leaning = white * (weights * radii)
     # Clumps lower the kurtosis along the line that joins them, and outliers raise it.
-    fourth = np.linalg.eigh((white.T * (counts * radii)) @ white)[1]
-    principal = (x - mean) @ np.linalg.eigh(covariance)[1][:, -1:]
-    skew = white @ ((counts * radii) @ white)[:, None]
-    views = np.hstack([x - mean, principal, skew, white @ fourth[:, [0, -1]]])
-    gain, side = _widest_gap(views, counts, SMALLEST_COUNT + ndim / 2)
+    principal, fourth = np.linalg.eigh(np.array([covariance, leaning @ white.T]))[1]
+    along, skew = principal[:, -1] @ centred, leaning.sum(axis=1) @ white
+    views = np.vstack([centred, along, skew, fourth.T[[0, -1]] @ white])
+    gain, side = _widest_gap(views, weights, (SMALLEST_COUNT + ndim / 2) / total)
     if gain * total > GAP_EVIDENCE + ndim:
         return side.astype(float)
     penalty = SPLIT_PENALTY * (ndim + 1) * (ndim + 2) / 2 + 4
     if not overlapping or total < 2 * penalty:
         return None
-    starts = np.array([side, radii > np.median(radii), skew[:, 0] > 0, principal[:, 0] > 0])
+    starts = np.array([side, radii > median(radii), skew > 0, along > 0])
     gains, sides = _two_part_fits(white, counts, starts)
     best = gains.argmax()
     return sides[best] if gains[best] > penalty else None
 
 
-def _widest_gap(views: Floats, counts: Floats, smallest: float) -> tuple[float, Bools]:
-    """The best threshold in any column, by the criterion of Kittler & Illingworth (1986)."""
-    views = np.ascontiguousarray(views.T)
-    order = views.argsort(axis=1)
-    values, weights = np.take_along_axis(views, order, axis=1), counts[order] / counts.sum()
-    below = [np.cumsum(term, axis=1) for term in (weights, weights * values, weights * values**2)]
-    variance = below[2][:, -1:] - below[1][:, -1:] ** 2
-    stride = 1 + len(counts) // 400
-    gain = np.zeros(1)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        for mass, first, second in (
-            [sums[:, ::stride] for sums in below],
-            [sums[:, -1:] - sums[:, ::stride] for sums in below],
-        ):
-            # The floor stops a clump of repeated points from gaining without limit.
-            ratio = np.maximum((second / mass - (first / mass) ** 2) / variance, 1e-3)
-            enough = mass * counts.sum() >= smallest
-            gain = gain + np.where(enough, mass * np.log(mass / np.sqrt(ratio)), -np.inf)
-    column, cut = np.unravel_index(np.where(np.isnan(gain), -np.inf, gain).argmax(), gain.shape)
-    return float(gain[column, cut]), views[column] <= values[column, cut * stride]
+@np.errstate(divide="ignore", invalid="ignore")
+def _widest_gap(views: Floats, weights: Floats, smallest: float) -> tuple[float, Bools]:
+    """The best threshold in any centred row, by the criterion of Kittler & Illingworth (1986)."""
+    views = views / np.sqrt(views**2 @ weights + 1e-300)[:, None]
+    places = (views + GAP_REACH) * (GAP_BINS / (2 * GAP_REACH))
+    bins = np.minimum(np.fmax(places, 0), GAP_BINS - 1).astype(np.intp)
+    cells = (bins + GAP_BINS * np.arange(len(views))[:, None]).ravel()
+    weighted = weights * views
+    terms = np.tile(weights, len(views)), weighted.ravel(), (weighted * views).ravel()
+    sums = np.array([np.bincount(cells, term, len(views) * GAP_BINS) for term in terms])
+    below = sums.reshape(3, 1, len(views), GAP_BINS).cumsum(axis=3)
+    mass, first, second = np.concatenate([below, below[..., -1:] - below], axis=1)
+    # The floor stops a clump of repeated points from gaining without limit.
+    variance = np.maximum((second - first**2 / mass) / mass, 1e-3)
+    gain = np.where(mass >= smallest, mass * np.log(mass**2 / variance), -np.inf).sum(axis=0) / 2
+    row, cut = divmod(int(np.fmax(gain, -np.inf).argmax()), GAP_BINS)
+    return float(gain[row, cut]), bins[row] <= cut
 
 
 def _two_part_fits(white: Floats, counts: Floats, starts: Bools) -> tuple[Floats, Floats]:
     """Short two-component fits from several starts at once: their gains in nats, and shares."""
-    ndim = white.shape[1]
-    points = np.vstack([white.T, np.ones(len(white))])
-    first = starts.astype(float)
+    ndim, size = white.shape
+    # With a constant coordinate appended, one moment matrix holds both mean and covariance.
+    points = np.vstack([white.clip(-1e6, 1e6), np.ones(size)], dtype=np.float32)
+    weighted, ridge = (points * counts).astype(np.float32), 0.5 * np.eye(ndim + 1)
+    whole, first = (weighted @ points.T).astype(float), starts.astype(np.float32)
     for _ in range(SPLIT_ITERATIONS):
-        shares = np.concatenate([first, 1 - first]) * counts
-        # With a constant coordinate appended, one moment matrix holds both mean and covariance.
-        second = (shares[:, None, :] * points) @ points.T + 0.5 * np.eye(ndim + 1)
+        part = (first[:, None, :] * weighted) @ points.T
+        second = np.concatenate([part, whole - part]) + ridge
         totals = second[:, -1, -1]
         roots = np.linalg.cholesky(second / totals[:, None, None])
-        scaled = np.linalg.inv(roots) @ points
-        constants = np.log(totals / counts.sum()) - np.log(np.einsum("kii->ki", roots)).sum(axis=1)
-        terms = constants[:, None] + 0.5 - 0.5 * np.einsum("kdn,kdn->kn", scaled, scaled)
-        left, right = np.split(terms, 2)
+        scaled = np.linalg.inv(roots).astype(np.float32) @ points
+        constants = np.log(totals / counts.sum()) - np.log(roots.diagonal(0, 1, 2)).sum(axis=1)
+        terms = np.einsum("kdn,kdn->kn", scaled, scaled) / -2
+        terms += (constants[:, None] + 0.5).astype(np.float32)
+        left, right = terms[: len(starts)], terms[len(starts) :]
         first = 0.5 + 0.5 * np.tanh((left - right) / 2)
-    single = -0.5 * (np.linalg.slogdet(moments(white, counts)[1])[1] + ndim)
-    gains = (np.logaddexp(left, right) - single) @ counts
+    single = -0.5 * (np.linalg.slogdet(whole / counts.sum())[1] + ndim)
+    gains = (np.maximum(left, right) - np.log(np.maximum(first, 1 - first)) - single) @ counts
     smaller = np.minimum(first @ counts, (1 - first) @ counts)
     return np.where((smaller > 2 * ndim + SMALLEST_COUNT) & np.isfinite(gains), gains, 0.0), first

@@ -2,17 +2,38 @@
 
 import numpy as np
 
-from marglik.arrays import Floats, Ints
+from marglik.arrays import Floats, Ints, Singles
 
 SMALLEST_TAIL = 5
 BISECTIONS = 50
+LOWEST = -np.finfo(float).max
+FAINTEST_TERM = -60.0  # log; much smaller ones are subnormal in single precision, and very slow
 
 
+@np.errstate(divide="ignore", over="ignore")
 def log_sum(log_values: Floats, axis: int | None = None) -> Floats:
     """log(sum(exp(.))). SciPy's logsumexp costs ten times as much on the small arrays used here."""
-    top = np.max(log_values, axis=axis, keepdims=True, initial=-np.finfo(float).max)
-    with np.errstate(divide="ignore", over="ignore"):
-        return np.log(np.exp(log_values - top).sum(axis=axis)) + np.squeeze(top, axis=axis)
+    top = np.maximum.reduce(log_values, axis=axis, keepdims=True, initial=LOWEST)
+    return np.log(np.exp(log_values - top).sum(axis=axis)) + top.squeeze(axis)
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def relative_terms(log_terms: Floats) -> tuple[Floats, Singles]:
+    """For (components, n) log densities: the largest of each column, and the densities over it.
+
+    Single precision is three times as fast, and leaves their sum good to 1e-7.
+    """
+    top = log_terms.max(axis=0)
+    ratios = np.subtract(log_terms, top, out=np.empty(log_terms.shape, np.float32))
+    return top, np.exp(np.fmax(ratios, FAINTEST_TERM, out=ratios), out=ratios)
+
+
+def log_mixture(log_terms: Floats) -> Floats:
+    """The log density of a mixture, from the (components, n) logs of its terms."""
+    if len(log_terms) == 1:
+        return log_terms[0].copy()
+    top, ratios = relative_terms(log_terms)
+    return top + np.log(ratios.sum(axis=0, dtype=float))
 
 
 def log_mean(log_weights: Floats) -> float:
@@ -45,13 +66,18 @@ def next_beta(log_l: Floats, beta: float, keep: float, limit: float = 1.0) -> fl
     drop = log_l[np.isfinite(log_l)]
     drop = drop - drop.max()
     wanted = keep * len(drop)
-    if effective_size((limit - beta) * drop) >= wanted:
+
+    def keeps_enough(step: float) -> bool:
+        weights = np.exp(step * drop)
+        return bool(weights.sum() ** 2 >= wanted * (weights @ weights))
+
+    if keeps_enough(limit - beta):
         return limit
     # Steps range over dozens of decades, so bisect their logarithm.
     low, high = np.log(1e-3 / -drop.min()), np.log(limit - beta)
     for _ in range(BISECTIONS):
         middle = (low + high) / 2
-        if effective_size(np.exp(middle) * drop) >= wanted:
+        if keeps_enough(np.exp(middle)):
             low = middle
         else:
             high = middle

@@ -26,6 +26,15 @@ def take_rows(values: Values, rows: Any) -> Values:
     }
 
 
+def copy_of(values: Values) -> Values:
+    return {
+        name: batch.take(np.arange(len(batch.active)))
+        if isinstance(batch, AtomValues)
+        else batch.copy()
+        for name, batch in values.items()
+    }
+
+
 def each_point(values: Values, n: int) -> Iterator[Values]:
     """Each row as a mapping of its own, which the receiver may edit."""
     if not values:

@@ -1,7 +1,7 @@
 """The likelihood as an engine sees it: spread over workers, within a budget, never paid twice."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
@@ -76,27 +76,28 @@ class ModelTarget:
             return log_l
         self.budget.require(n)
         calls_when_done = self.n_calls + n
+        chunk = batches.chunk_size(n, self._model.vectorized, self._batch_size)
+        pending = [range(n)]
         if self.journal is not None:
             log_l = self.journal.entry(points, log_l)
-        chunk = batches.chunk_size(n, self._model.vectorized, self._batch_size)
-        unfinished = np.logical_or.reduceat(np.isnan(log_l), np.arange(0, n, chunk))
-        pending = np.flatnonzero(unfinished[np.arange(n) // chunk])
-        self.budget.spend(n - len(pending), replayed=True)
+            unfinished = np.logical_or.reduceat(np.isnan(log_l), np.arange(0, n, chunk))
+            pending = batches.runs_of(unfinished[np.arange(n) // chunk])
+            self.budget.spend(n - sum(map(len, pending)), replayed=True)
         inputs = batches.inputs_for(self._model, points)
         tasks = (
             (rows, (batches.part_of(inputs, rows), chunk, self._batch_size))
-            for rows in self._cutter.cut(pending, chunk, self._pool.size)
+            for rows in self._spans(pending, chunk)
         )
 
-        def record(rows: Any, outcome: tuple[Floats, float]) -> bool:
+        def record(rows: slice, outcome: tuple[Floats, float]) -> bool:
             log_l[rows] = outcome[0]
-            self._cutter.observe(len(rows), outcome[1])
-            self.budget.spend(len(rows))
+            self._cutter.observe(rows.stop - rows.start, outcome[1])
+            self.budget.spend(rows.stop - rows.start)
             return self.n_calls == calls_when_done
 
         self._run(batches.evaluate_task, tasks, record)
         for row in {int(log_l.argmax()), n - 1}:
-            self.recent.append((points[[row]], float(log_l[row])))
+            self.recent.append((points[row : row + 1].copy(), float(log_l[row])))
         return log_l.copy()
 
     def gradients(self, positions: Floats, values: WithValues = None) -> tuple[Floats, Floats]:
@@ -114,12 +115,7 @@ class ModelTarget:
         named, pull_back = space.values_and_pull_back(positions)
         named = batches.in_c_order(named)
         chunk = batches.chunk_size(n, self._model.vectorized, self._batch_size)
-        pending = np.flatnonzero(waiting)
-        spans = (
-            slice(int(rows[0]), int(rows[-1]) + 1)
-            for run in np.split(pending, np.flatnonzero(np.diff(pending) > 1) + 1)
-            for rows in self._cutter.cut(run, chunk, self._pool.size)
-        )
+        spans = self._spans(batches.runs_of(waiting), chunk)
         tasks = ((at, (take_rows(named, at), chunk, self._batch_size, values)) for at in spans)
 
         def record(rows: slice, outcome: tuple[tuple[Floats, Values], float]) -> bool:
@@ -148,6 +144,12 @@ class ModelTarget:
 
         self._run(function, [each for each in enumerate(tasks) if each[0] not in done], record)
         return [done[index][0] for index in range(len(tasks))]
+
+    def _spans(self, pending: list[range], chunk: int) -> Iterator[slice]:
+        """The rows of each task."""
+        for run in pending:
+            for rows in self._cutter.cut(run, chunk, self._pool.size):
+                yield slice(rows.start, rows.stop)
 
     def _run(
         self,

@@ -10,6 +10,7 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats, Values
 from marglik.errors import PriorError
+from marglik.numerics.rows import finite_rows
 from marglik.priors.base import as_prior, is_dependent
 from marglik.priors.batched import slopes_of_inputs
 from marglik.priors.families.family import Family, fused
@@ -99,13 +100,13 @@ class JointPrior(LatentSpace):
         latent[0] = 0
         return self.values(latent)
 
+    @np.errstate(all="ignore")
     def values(self, latent: Floats) -> Values:
         """Map (n, ndim) latents to parameter values."""
-        with np.errstate(all="ignore"):
-            values = self._fixed_values(latent)
-            for name in self._dependents:
-                parts, _ = self._parts(name, values, latent)
-                values[name] = _apply(parts, _from_latent, latent[:, self.columns[name]])
+        values = self._fixed_values(latent)
+        for name in self._dependents:
+            parts, _ = self._parts(name, values, latent)
+            values[name] = _apply(parts, _from_latent, latent[:, self.columns[name]])
         return values
 
     def values_and_pull_back(self, latent: Floats) -> tuple[Values, PullBack]:
@@ -193,7 +194,7 @@ class JointPrior(LatentSpace):
     def from_chart(self, points: Floats, mask: Bools) -> tuple[Floats, Floats]:
         """Latents, and the same log diagonal. A row outside the prior's support holds NaN."""
         latent, log_slope = self._convert(points, mask & self.has_natural, forward=False)
-        outside = ~np.isfinite(latent).all(axis=1)
+        outside = ~finite_rows(latent)
         if outside.any():
             latent[outside] = log_slope[outside] = np.nan
         return latent, log_slope

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from marglik.arrays import Floats, Ints, Values
+from marglik.arrays import Bools, Floats, Values
 from marglik.engines.contract import WithValues
 from marglik.priors.rows import count_rows, take_rows
 from marglik.priors.spaces.unit_cube import UnitCube
@@ -58,7 +58,13 @@ def in_c_order(values: Values) -> Values:
     }
 
 
-def part_of(inputs: Inputs, rows: slice | Ints) -> Inputs:
+def runs_of(waiting: Bools) -> list[range]:
+    """The stretches of consecutive rows that are waiting."""
+    edges = np.flatnonzero(np.diff(waiting, prepend=False, append=False))
+    return [range(start, stop) for start, stop in edges.reshape(-1, 2).tolist()]
+
+
+def part_of(inputs: Inputs, rows: slice) -> Inputs:
     return take_rows(inputs, rows) if isinstance(inputs, dict) else inputs[rows]
 
 
@@ -66,6 +72,8 @@ def evaluate_task(model: "Model", task: tuple[Inputs, int, int | None]) -> tuple
     """log L for some whole chunks, and the seconds that they took."""
     inputs, chunk, batch_size = task
     started = time.perf_counter()
+    if isinstance(inputs, dict) and model.constraint is None and model.has_separate_prior:
+        return model.evaluate_chunks(inputs, chunk, batch_size), time.perf_counter() - started
     evaluate: Any = model.evaluate_values if isinstance(inputs, dict) else model.evaluate
     n = count_rows(inputs) if isinstance(inputs, dict) else len(inputs)
     step = chunk if model.vectorized else n
@@ -115,7 +123,7 @@ class TaskCutter:
         earlier = self._seconds_per_row or latest
         self._seconds_per_row = earlier + WEIGHT_OF_LATEST_TIMING * (latest - earlier)
 
-    def cut(self, rows: Ints, chunk: int, workers: int) -> Iterator[Ints]:
+    def cut(self, rows: range, chunk: int, workers: int) -> Iterator[range]:
         """Successive parts of `rows`, which holds whole chunks."""
         total = left = -(-len(rows) // chunk)
         while left:

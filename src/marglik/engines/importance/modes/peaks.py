@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,9 @@ from marglik.engines.importance.proposals.charts import (
     to_chart,
 )
 from marglik.engines.importance.proposals.proposal import Piece, reach_of
-from marglik.engines.weighted.cloud import Cloud, finite_rows, log_prior
+from marglik.engines.weighted.cloud import Cloud, log_prior
 from marglik.numerics.gaussians import LOG_2PI, Gaussians
+from marglik.numerics.rows import finite_rows
 from marglik.numerics.weights import log_sum
 from marglik.priors.spaces.space import LatentSpace
 
@@ -45,15 +47,18 @@ class Peaks:
     def none(cls, ndim: int) -> "Peaks":
         return cls(np.empty((0, ndim)), np.empty(0), np.empty((0, ndim, ndim)), np.empty(0, bool))
 
+    @property
+    def _arrays(self) -> tuple[Any, ...]:
+        return self.z, self.log_p, self.roots, self.converged
+
     def __len__(self) -> int:
         return len(self.z)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Peaks":
-        return Peaks(*(values[rows] for values in vars(self).values()))
+        return Peaks(*(values[rows] for values in self._arrays))
 
     def __add__(self, other: "Peaks") -> "Peaks":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        both = Peaks(*map(np.concatenate, pairs))
+        both = Peaks(*map(np.concatenate, zip(self._arrays, other._arrays, strict=True)))
         return both[np.argsort(-both.log_masses, kind="stable")[: self._room]]
 
     @property
@@ -73,11 +78,11 @@ class Peaks:
     def log_l(self) -> Floats:
         return self.log_p - log_prior(self.z)
 
-    @property
+    @cached_property
     def log_masses(self) -> Floats:
         return self.log_p + np.linalg.slogdet(self.roots)[1] + 0.5 * self.z.shape[1] * LOG_2PI
 
-    @property
+    @cached_property
     def log_z(self) -> float:
         return float(log_sum(self.log_masses))
 

@@ -25,8 +25,9 @@ class LocalStep:
     def propose(self, chains: Chains) -> Offer:
         rng = chains.rng
         sizes = np.minimum(self.size * np.exp(rng.uniform(*STEP_JITTER, len(chains.z))), 1.0)
-        labels = chains.labels()
-        moved = chains.proposal.perturb(chains.space, chains.z, labels, sizes, rng, self.drift)
+        moved = chains.proposal.perturb(
+            chains.space, chains.z, chains.bases, chains.labels(), sizes, rng, self.drift
+        )
         return Offer(*moved, relative=True)
 
     def forgetting(self, chains: Chains) -> float:

@@ -37,7 +37,8 @@ def mix(chains: Chains, step: float, memory: float, most_moves: int) -> tuple[fl
     the proposal is thinnest. Returns the adapted step, the acceptance of independent draws, and
     the memory really left.
     """
-    heavy = chains.log_weights >= np.quantile(chains.log_weights, 1 - HEAVY_CHAINS)
+    log_weights = chains.log_weights
+    heavy = log_weights >= np.sort(log_weights)[int((1 - HEAVY_CHAINS) * len(log_weights))]
     taken = chains.make(Independence())
     jump_rate, heavy_rate, left = taken.mean(), taken[heavy].mean(), 1.0 - taken
     for move in turns(chains, True, most_moves - 1):

@@ -6,11 +6,10 @@ learns from each point's height as well as its place, and its noise vanishes as 
 
 import numpy as np
 
-from marglik.arrays import Floats
+from marglik.arrays import Floats, Singles
 from marglik.engines.importance.proposals.network import (
     LARGEST_LOG_SCALE,
     Network,
-    Singles,
     as_columns,
     masks,
 )

@@ -2,18 +2,16 @@
 
 See Uria et al. (2013) for the density, and Germain et al. (2015) for the masks. The network works
 on a *table* with a column for each point: a row of ones, the coordinates, then the hidden units.
-Each layer reads all the rows above its own.
+Each layer reads all the rows above its own. Single precision is twice as fast, and far finer than
+any conditional width.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from marglik.arrays import Floats, Ints
+from marglik.arrays import Floats, Ints, Singles
 from marglik.numerics.gaussians import LOG_2PI
-
-Singles = NDArray[np.float32]  # twice as fast, and far finer than any conditional width
 
 LAYERS = 2
 KERNELS = 3

@@ -21,7 +21,8 @@ from marglik.engines.importance.settings import (
     FINE_SCAN,
     TRIALS_PER_ELEMENT,
 )
-from marglik.engines.weighted.cloud import finite_rows, log_prior
+from marglik.engines.weighted.cloud import log_prior
+from marglik.numerics.rows import finite_rows
 from marglik.numerics.sequences import kronecker
 
 MOST_JOINT_AXES = 3  # no grid in more can be afforded, so further ones are only sampled

@@ -9,7 +9,7 @@ from marglik.engines.importance.modes.components import Attribute
 from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.proposals.charts import carried
 from marglik.engines.importance.searches.ground import Ground
-from marglik.engines.weighted.cloud import finite_rows
+from marglik.numerics.rows import finite_rows
 
 SIGN_PATTERNS = 16
 MOST_SWEEPS = 4

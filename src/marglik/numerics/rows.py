@@ -1,0 +1,20 @@
+"""Sums and tests along the rows of a tall array, where NumPy's own reductions are slow."""
+
+import numpy as np
+
+from marglik.arrays import Bools, Floats
+
+
+def row_sums(x: Floats) -> Floats:
+    return x @ np.ones(x.shape[-1])
+
+
+@np.errstate(all="ignore")
+def finite_rows(x: Floats) -> Bools:
+    return np.isfinite(row_sums(x.reshape(len(x), -1 if x.size else 0)))
+
+
+def median(x: Floats) -> float:
+    """Of a vector with no NaN. NumPy's takes five times as long on a short one."""
+    ordered = np.sort(x)
+    return float(ordered[(len(x) - 1) // 2] + ordered[len(x) // 2]) / 2
