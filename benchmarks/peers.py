@@ -1,12 +1,15 @@
 """Run one evidence sampler on one problem of the suite and print one JSON line.
 
 Settings are the peer's defaults unless its function says otherwise; its output goes to stderr.
-`cpu_s` leaves out imports and includes JAX tracing and compilation, also shown as `jit_s`.
+`cpu_s` leaves out imports and includes JAX tracing and compilation, also shown as `jit_s`. The cap
+leaves out both. Compiled programs are cached in build/, which shortens only `jit_s`.
 """
 
 import argparse
 import json
+import os
 import signal
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -20,10 +23,14 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from benchmarks.suite import PROBLEMS, Problem
+import marglik as ml
+from benchmarks.commits import ROOT
+from benchmarks.records import ONE_THREAD
+from benchmarks.suite import CASES, PROBLEMS, Case, Problem
 
 Estimate = tuple[float, float]
 tally: Counter[str] = Counter()
+ONE_XLA_THREAD = {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"}
 
 
 def counted(problem: Problem) -> Problem:
@@ -47,8 +54,6 @@ def prior_transform(problem: Problem) -> Callable[[np.ndarray], np.ndarray]:
 
 
 def run_marglik(problem: Problem, seed: int) -> Estimate:
-    import marglik as ml
-
     result = ml.evidence(problem.model(), rng=seed)
     tally["untrusted"] = not result.trusted
     return result.log_z, result.log_z_error
@@ -157,56 +162,118 @@ def run_jaxns(problem: Problem, seed: int) -> Estimate:
     return float(result.log_Z_mean), float(result.log_Z_uncert)
 
 
+def run_pyvbmc(case: Case, seed: int) -> Estimate:
+    """In the prior's standard normal latents, with the start and box that few_calls.py states."""
+    from pyvbmc import VBMC
+
+    model = case.model()
+    centre, reach = np.zeros(model.space.ndim), 1.0
+    if case.guess:
+        guess = {name: np.array([value], float) for name, value in case.guess.items()}
+        centre, reach = model.space.to_latent(guess, np.random.default_rng(seed))[0], 0.25
+
+    def log_joint(latent: np.ndarray) -> float:
+        tally["calls"] += 1
+        return float(model.evaluate(latent.reshape(1, -1))[0] + stats.norm.logpdf(latent).sum())
+
+    _, result = VBMC(
+        log_joint, centre, None, None, centre - reach, centre + reach, seed=seed
+    ).optimize()
+    tally["untrusted"] = not result["success_flag"]
+    return result["elbo"], result["elbo_sd"]
+
+
 # name: (function, distribution, modules to import before the clock starts), likely fastest first
-PEERS: dict[str, tuple[Callable[[Problem, int], Estimate], str, list[str]]] = {
-    "marglik": (run_marglik, "marglik", ["marglik.inference", "marglik.engines.importance.engine"]),
-    "ultranest": (run_ultranest, "ultranest", ["ultranest.popstepsampler"]),
+RACERS: dict[str, tuple[Callable[[Any, int], Estimate], str, list[str]]] = {
+    "marglik": (run_marglik, "marglik", ["benchmarks.warm_up"]),
     "blackjax": (run_blackjax, "blackjax", ["blackjax"]),
+    "jaxns": (run_jaxns, "jaxns", ["jaxns.core", "jaxns.priors"]),
+    "ultranest": (run_ultranest, "ultranest", ["ultranest.popstepsampler"]),
     "dynesty": (run_dynesty, "dynesty", ["dynesty"]),
     "nautilus": (run_nautilus, "nautilus-sampler", ["nautilus"]),
     "pocomc": (run_pocomc, "pocomc", ["pocomc", "torch._dynamo"]),
-    "jaxns": (run_jaxns, "jaxns", ["jaxns.core", "jaxns.priors"]),
 }
+PEERS = RACERS | {"pyvbmc": (run_pyvbmc, "pyvbmc", ["pyvbmc"])}
+
+
+class CompileClock:
+    """Adds up the CPU time of JAX's tracing and compiling, and holds the cap's timer meanwhile."""
+
+    def __init__(self) -> None:
+        self.seconds = self._began = self._time_left = 0.0
+        self._depth = 0  # The spans nest.
+
+    def listen(self) -> None:
+        import jax
+
+        jax.monitoring.register_scalar_listener(self._begin)
+        jax.monitoring.register_event_time_span_listener(self._end)
+
+    def _begin(self, *_: Any, **__: Any) -> None:
+        self._depth += 1
+        if self._depth == 1:
+            self._time_left = signal.setitimer(signal.ITIMER_PROF, 0)[0]
+            self._began = time.process_time()
+
+    def _end(self, *_: Any, **__: Any) -> None:
+        self._depth -= 1
+        if self._depth == 0:
+            self.seconds += time.process_time() - self._began
+            signal.setitimer(signal.ITIMER_PROF, self._time_left)
 
 
 def measure(peer: str, name: str, seed: int, cap: float) -> dict[str, Any]:
     run, distribution, modules = PEERS[peer]
-    starts: list[float] = []
-    spans: list[tuple[float, float]] = []
+    compiling = CompileClock()
     if "jax" in peer:
         import jax
 
         jax.config.update("jax_enable_x64", True)
-        jax.monitoring.register_scalar_listener(lambda *a, **k: starts.append(time.process_time()))
-        jax.monitoring.register_event_time_span_listener(
-            lambda *a, **k: spans.append((starts.pop(), time.process_time()))
-        )
+        jax.config.update("jax_compilation_cache_dir", str(ROOT / "build" / "jax-cache"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        compiling.listen()
     with TemporaryDirectory() as folder, chdir(folder):  # Importing JAXNS makes a log file.
         for module in modules:
             import_module(module)
-    problem = PROBLEMS[name]
-    problem.load_data()
-    spans.clear()
+    problem = counted(PROBLEMS[name]) if peer in RACERS else CASES[name]
+    problem.model()  # Reads the data.
+    tally.clear()
+    compiling.seconds = 0.0
     signal.setitimer(signal.ITIMER_PROF, cap)  # Left unhandled, SIGPROF ends compiled code too.
     start = time.process_time()
-    log_z, error = run(counted(problem), seed)
+    log_z, error = run(problem, seed)
     cpu_s = time.process_time() - start
     signal.setitimer(signal.ITIMER_PROF, 0)
-    jit_s = reached = 0.0
-    for begin, end in sorted(spans):  # The spans nest, so add up their union.
-        jit_s, reached = jit_s + max(0.0, end - max(begin, reached)), max(reached, end)
+    version = ml.__version__ if peer == "marglik" else metadata.version(distribution)
     return (
-        {"peer": peer, "version": metadata.version(distribution), "problem": name, "seed": seed}
+        {"peer": peer, "version": version, "problem": name, "seed": seed}
         | {"log_z": float(log_z), "error": float(error), "exact": float(problem.exact())}
         | {"reference_error": problem.reference_error, "trusted": not tally["untrusted"]}
-        | {"calls": tally["calls"], "cpu_s": round(cpu_s, 3), "jit_s": round(jit_s, 2)}
+        | {"calls": tally["calls"], "cpu_s": round(cpu_s, 3), "jit_s": round(compiling.seconds, 3)}
     )
+
+
+def in_a_process(peer: str, name: str, seed: int, cap: float) -> dict[str, Any]:
+    """`measure`, with one thread. The record may say instead that the run failed or was stopped."""
+    done = subprocess.run(
+        [sys.executable, "-m", "benchmarks.peers", peer, name, str(seed), f"--cap={cap}"],
+        cwd=ROOT,
+        env=os.environ | ONE_THREAD | ONE_XLA_THREAD | {"JAX_PLATFORMS": "cpu"},
+        capture_output=True,
+        text=True,
+    )
+    record = {"peer": peer, "problem": name, "seed": seed}
+    if done.returncode == 0:
+        return json.loads(done.stdout.splitlines()[-1])
+    if done.returncode == -signal.SIGPROF:
+        return record | {"stopped_at_s": cap}
+    return record | {"failed": done.stderr.strip().rpartition("\n")[2] or str(done.returncode)}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=PEERS)
-    parser.add_argument("problem", choices=PROBLEMS)
+    parser.add_argument("problem", choices=CASES)
     parser.add_argument("seed", type=int)
     parser.add_argument("--cap", type=float, default=0, help="CPU seconds (default: no limit)")
     args = parser.parse_args()

@@ -4,52 +4,32 @@
     .venv-peers/bin/pip install -r benchmarks/requirements.txt -e .
     .venv-peers/bin/python -m benchmarks.speed
 
-Each run has one process and one thread. A peer is stopped at the cap, or once it has used more CPU
-than a peer that was right; JAX peers run on to the cap, as their time is also shown without
-compiling. Runs are appended to --out, where the latest of each sampler on each problem counts, so
-`--samplers marglik` measures marglik again beside the stored peers.
+Each run has one process and one thread, and its time leaves out compiling. A peer is stopped at the
+cap, or once it has taken longer than a peer that was right. Runs are appended to --out, where the
+latest of each sampler on each problem counts, so `--samplers marglik` measures marglik again beside
+the stored peers. For a fresh race, name a new file.
 """
 
 import argparse
 import json
-import os
-import signal
-import subprocess
 import sys
 from pathlib import Path
 
 from benchmarks import records
-from benchmarks.peers import PEERS
-from benchmarks.speed_report import calls_table, draw, latest, peer_table, time_table
+from benchmarks.commits import ROOT
+from benchmarks.peers import RACERS, in_a_process
+from benchmarks.speed_report import calls_table, draw, fastest_right, latest, peer_table, time_table
 from benchmarks.suite import PROBLEMS, DataMissing, reference
 
-ROOT = Path(__file__).parent.parent
 DEFAULT_PROBLEMS = [*reference.PROBLEMS, "pima"]
-ONE_XLA_THREAD = {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"}
-
-
-def run(sampler: str, problem: str, seed: int, cap: float) -> dict:
-    done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.peers", sampler, problem, str(seed), f"--cap={cap}"],
-        cwd=ROOT,
-        env=os.environ | records.ONE_THREAD | ONE_XLA_THREAD | {"JAX_PLATFORMS": "cpu"},
-        capture_output=True,
-        text=True,
-    )
-    record = {"peer": sampler, "problem": problem, "seed": seed}
-    if done.returncode == 0:
-        return json.loads(done.stdout.splitlines()[-1])
-    if done.returncode == -signal.SIGPROF:
-        return record | {"stopped_at_s": cap}
-    return record | {"failed": done.stderr.strip().rpartition("\n")[2] or str(done.returncode)}
 
 
 def cap_for(sampler: str, problem: str, args: argparse.Namespace) -> float:
-    if sampler == "marglik" or "jax" in sampler or args.to_cap or not args.out.exists():
+    if sampler == "marglik" or args.to_cap or not args.out.exists():
         return args.cap
     rivals = latest(records.read(args.out)).get(problem, {})
-    others = [r for name, runs in rivals.items() if name not in ("marglik", sampler) for r in runs]
-    return min([args.cap, *(r["cpu_s"] for r in others if records.is_right(r))])
+    best = fastest_right({name: runs for name, runs in rivals.items() if name != sampler})
+    return min(args.cap, round(best[0], 3)) if best else args.cap
 
 
 def race(args: argparse.Namespace) -> None:
@@ -61,7 +41,7 @@ def race(args: argparse.Namespace) -> None:
             continue
         for sampler in args.samplers:
             for seed in range(args.seeds if sampler == "marglik" else 1):
-                record = run(sampler, problem, seed, cap_for(sampler, problem, args))
+                record = in_a_process(sampler, problem, seed, cap_for(sampler, problem, args))
                 records.append(args.out, record)
                 print(json.dumps(record), file=sys.stderr)
 
@@ -70,7 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--samplers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--samplers", nargs="+", choices=RACERS, default=list(RACERS))
     parser.add_argument(
         "--problems", nargs="+", choices=PROBLEMS, default=DEFAULT_PROBLEMS, metavar="NAME"
     )

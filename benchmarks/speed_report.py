@@ -5,7 +5,7 @@ from statistics import geometric_mean, median
 
 from matplotlib.figure import Figure
 
-from benchmarks.peers import PEERS
+from benchmarks.peers import RACERS
 from benchmarks.records import RIGHT_WITHIN, is_right, markdown, short_count
 
 Runs = dict[str, dict[str, list[dict]]]  # problem -> sampler -> a record for each seed
@@ -23,6 +23,11 @@ def latest(records: list[dict]) -> Runs:
     return runs
 
 
+def seconds(record: dict) -> float:
+    """CPU time, less any spent compiling."""
+    return record["cpu_s"] - record["jit_s"]
+
+
 def cell(series: list[dict]) -> str:
     """The worst seed's deviation and error, then the median calls and CPU seconds."""
     for record in series:
@@ -33,7 +38,7 @@ def cell(series: list[dict]) -> str:
     text = f"{worst['log_z'] - worst['exact']:+.{digits}f} ± {worst['error']:.{digits}f}"
     text = text if all(map(is_right, series)) else f"**{text}**"
     text += "" if all(r.get("trusted", True) for r in series) else " (not trusted)"
-    calls, cpu_s = (median(r[key] for r in series) for key in ("calls", "cpu_s"))
+    calls, cpu_s = median(r["calls"] for r in series), median(map(seconds, series))
     return f"{text}, {short_count(calls)}, {cpu_s:.3g} s"
 
 
@@ -45,9 +50,9 @@ def our_median(samplers: dict[str, list[dict]], key: str) -> float | None:
     return None
 
 
-def fastest_right(samplers: dict[str, list[dict]], compiling: bool) -> tuple[float, str] | None:
+def fastest_right(samplers: dict[str, list[dict]]) -> tuple[float, str] | None:
     times = [
-        (r["cpu_s"] - (0 if compiling else r["jit_s"]), name)
+        (seconds(r), name)
         for name, series in samplers.items()
         for r in series
         if name != "marglik" and is_right(r)
@@ -56,27 +61,22 @@ def fastest_right(samplers: dict[str, list[dict]], compiling: bool) -> tuple[flo
 
 
 def time_table(runs: Runs) -> str:
-    rows, ratios = [], {True: [], False: []}
+    rows, ratios = [], []
     for problem, samplers in runs.items():
-        ours = our_median(samplers, "cpu_s")
+        ours, best = our_median(samplers, "cpu_s"), fastest_right(samplers)
         row = [problem, cell(samplers["marglik"]) if "marglik" in samplers else "-"]
-        for compiling, found in ratios.items():
-            best = fastest_right(samplers, compiling)
-            row.append(f"{best[1]}, {best[0]:.3g} s" if best else "none")
-            lost = best and "marglik" in samplers
-            row.append(f"{best[0] / ours:.1f}" if best and ours else "loss" if lost else "-")
-            found += [best[0] / ours] if best and ours else []
-        rows.append(row)
-    if ratios[True]:
+        row.append(f"{best[1]}: {cell(samplers[best[1]])}" if best else "none")
+        lost = best and "marglik" in samplers
+        rows.append([*row, f"{best[0] / ours:.1f}" if best and ours else "loss" if lost else "-"])
+        ratios += [best[0] / ours] if best and ours else []
+    if ratios:
         for label, measure in [("geometric mean", geometric_mean), ("smallest", min)]:
-            first, second = (f"{measure(found):.1f}" for found in ratios.values())
-            rows.append([label, "", "", first, "", second])
-    header = ["Problem", "marglik", "Fastest right peer", "Ratio", "Without compiling", "Ratio"]
-    return markdown(header, rows)
+            rows.append([label, "", "", f"{measure(ratios):.1f}"])
+    return markdown(["Problem", "marglik", "Fastest right peer", "Ratio"], rows)
 
 
 def peer_table(runs: Runs) -> str:
-    peers = [name for name in PEERS if name != "marglik" and any(name in s for s in runs.values())]
+    peers = [name for name in RACERS if name != "marglik" and any(name in s for s in runs.values())]
     rows = [
         [problem, *(cell(samplers[name]) if name in samplers else "-" for name in peers)]
         for problem, samplers in runs.items()
@@ -102,23 +102,20 @@ def calls_table(runs: Runs, nautilus: list[dict]) -> str:
 def draw(runs: Runs, path: Path) -> None:
     figure = Figure(figsize=(7.5, 4.5), layout="constrained")
     axes = figure.subplots()
-    for index, (name, marker) in enumerate(zip(PEERS, "osD^vPX", strict=True)):
+    for index, (name, marker) in enumerate(zip(RACERS, "osD^vPX", strict=True)):
         done = [r for samplers in runs.values() for r in samplers.get(name, []) if "log_z" in r]
         if not done:
             continue
         colour = f"C{index}"
         misses = [max(abs(r["log_z"] - r["exact"]), SMALLEST_PLOTTED_ERROR) for r in done]
         faces = [colour if is_right(r) else "none" for r in done]
-        times = [r["cpu_s"] for r in done]
+        times = list(map(seconds, done))
         axes.scatter(times, misses, marker=marker, facecolors=faces, edgecolors=colour)
         axes.plot([], [], marker, color=colour, label=name)
-        if "jax" in name:
-            sampling = [r["cpu_s"] - r["jit_s"] for r in done]
-            axes.hlines(misses, sampling, times, colors=colour, linewidths=0.6, alpha=0.5)
     axes.axhline(0.01, color="0.5", linestyle=":", linewidth=1)
     axes.set(xscale="log", yscale="log", xlabel="CPU seconds", ylabel="actual error in log Z")
     axes.set_title(
-        f"Hollow: over {RIGHT_WITHIN} reported errors out. Line: the time spent compiling.",
+        f"Hollow: over {RIGHT_WITHIN} reported errors out. Compiling is left out.",
         fontsize=10,
     )
     figure.legend(loc="outside right center", frameon=False)

@@ -33,7 +33,11 @@ from benchmarks.suite.held_out import HELD_OUT
 
 SETS = {"suite": CASES, "held_out": HELD_OUT, "planets": planets.CASES} | GENERATED
 PROBLEMS = {name: problem for each in SETS.values() for name, problem in each.items()}
-PRELOAD = ["benchmarks.searches", "marglik.inference", "marglik.engines.importance.engine"]
+PRELOAD = ["benchmarks.searches", "benchmarks.warm_up"]
+EFFORTS = ["quick", "normal", "thorough"]
+
+# A problem, a seed, and arguments for `evidence`, where "guess" asks for the problem's own start.
+Task = tuple[str, int, dict]
 
 
 def case_of(name: str, seed: int) -> Case:
@@ -41,29 +45,38 @@ def case_of(name: str, seed: int) -> Case:
     return problem if isinstance(problem, Case) else problem(seed)
 
 
-def run(name: str, seed: int, settings: dict) -> dict:
-    case = case_of(name, seed)
+def timed(name: str, seed: int, settings: dict, case: Case | None = None) -> dict:
+    case = case or case_of(name, seed)
     model, record = case.model(), {"problem": name, "seed": seed} | settings
+    options = {key: value for key, value in settings.items() if key != "guess"}
+    options |= {"start": case.guess} if settings.get("guess") else {}
     warnings.simplefilter("ignore", ml.UntrustedResultWarning)
     start = time.process_time()
     try:
-        result = ml.evidence(model, rng=seed, progress=False, **settings)
+        result = ml.evidence(model, rng=seed, progress=False, **options)
     except Exception as error:  # A crash counts against us, and must not end a long study.
         return record | {"trusted": False, "codes": ["crash"], "crash": repr(error)}
-    cpu_s, peak_mb, exact = time.process_time() - start, records.peak_megabytes(), case.exact()
-    exact = max(exact, result.log_z) if case.is_lower_bound else exact
     return record | {
+        "cpu_s": round(time.process_time() - start, 3),
         "log_z": result.log_z,
-        "exact": float(exact),
-        "deviation": float(result.log_z - exact),
         "error": result.log_z_error,
-        "reference_error": case.reference_error,
         "trusted": result.trusted,
         "codes": [caveat.code for caveat in result.warnings],
         "stop_reason": str(result.stop_reason),
         "calls": result.n_calls,
-        "cpu_s": round(cpu_s, 3),
-        "peak_mb": round(peak_mb),
+        "peak_mb": round(records.peak_megabytes()),
+    }
+
+
+def run(name: str, seed: int, settings: dict) -> dict:
+    case = case_of(name, seed)
+    if "crash" in (record := timed(name, seed, settings, case)):
+        return record
+    exact = float(max(case.exact(), record["log_z"]) if case.is_lower_bound else case.exact())
+    return record | {
+        "exact": exact,
+        "deviation": record["log_z"] - exact,
+        "reference_error": case.reference_error,
     }
 
 
@@ -78,7 +91,8 @@ def table_row(name: str, runs: list[dict]) -> list[str]:
     finished = [r for r in runs if "log_z" in r]
     if not finished:
         return [*start, *["-"] * 8, said]
-    column = {key: np.array([r[key] for r in finished]) for key in finished[0] if key != "codes"}
+    keys = ["deviation", "error", "calls", "cpu_s", "peak_mb"]
+    column = {key: np.array([r[key] for r in finished]) for key in keys}
     out = np.array([errors_out(r) for r in finished if r["trusted"]])
     return [
         *start,
@@ -135,23 +149,39 @@ def runnable(patterns: list[str], offered: list[str]) -> list[str]:
     return names
 
 
-def study(args: argparse.Namespace) -> list[dict]:
-    names = runnable(args.names or ["*"], [name for s in args.set or SETS for name in SETS[s]])
+def add_arguments(parser: argparse.ArgumentParser, seeds: int, sets: list[str]) -> None:
+    parser.add_argument("names", nargs="*", help="problems, or patterns (default: all in the sets)")
+    parser.add_argument("--seeds", type=int, default=seeds)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--effort", choices=EFFORTS, default="normal")
+    parser.add_argument("--tol", type=float, default=0.01)
+    parser.add_argument("--max-calls", type=int)
+    parser.add_argument("--max-time", type=float)
+    parser.add_argument("--set", choices=SETS, action="append", help=f"default: {' '.join(sets)}")
+    parser.add_argument("--out", type=Path, help="append a JSON line for each run")
+    parser.add_argument("--summarise", type=Path, metavar="FILE", help="run nothing")
+    parser.set_defaults(usual_sets=sets)
+
+
+def tasks_of(args: argparse.Namespace) -> list[Task]:
+    """Seed by seed, so that a study cut short still covers every problem."""
+    offered = [name for each in args.set or args.usual_sets for name in SETS[each]]
+    names = runnable(args.names or ["*"], offered)
     given = {key: getattr(args, key) for key in ("effort", "tol", "max_calls", "max_time")}
     settings = {key: value for key, value in given.items() if value is not None}
+    seeds = range(args.first_seed, args.first_seed + args.seeds)
+    return [(name, seed, settings) for seed in seeds for name in names]
+
+
+def study(tasks: list[Task], jobs: int, out: Path | None) -> list[dict]:
     os.environ.update(records.ONE_THREAD)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(PRELOAD)
-    with ProcessPoolExecutor(args.jobs, context, max_tasks_per_child=1) as pool:
-        # Seed by seed, so that a study cut short still covers every problem.
-        futures = [
-            pool.submit(run, name, seed, settings)
-            for seed in range(args.first_seed, args.first_seed + args.seeds)
-            for name in names
-        ]
+    with ProcessPoolExecutor(jobs, context, max_tasks_per_child=1) as pool:
+        futures = [pool.submit(run, *task) for task in tasks]
         for future in as_completed(futures):
-            if args.out:
-                records.append(args.out, future.result())
+            if out:
+                records.append(out, future.result())
     return [future.result() for future in futures]
 
 
@@ -159,19 +189,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("names", nargs="*", help="problems, or patterns (default: all)")
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--effort", choices=["quick", "normal", "thorough"], default="normal")
-    parser.add_argument("--tol", type=float, default=0.01)
-    parser.add_argument("--max-calls", type=int)
-    parser.add_argument("--max-time", type=float)
+    add_arguments(parser, seeds=20, sets=list(SETS))
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--set", choices=SETS, action="append", help="default: all")
-    parser.add_argument("--out", type=Path, help="append a JSON line for each run")
-    parser.add_argument("--summarise", type=Path, metavar="FILE", help="run nothing")
     args = parser.parse_args()
-    runs = records.read(args.summarise) if args.summarise else study(args)
+    if args.summarise:
+        runs = records.read(args.summarise)
+    else:
+        runs = study(tasks_of(args), args.jobs, args.out)
     print(summary(runs) if runs else "Nothing was run.")
 
 
