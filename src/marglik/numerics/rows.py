@@ -14,7 +14,7 @@ def finite_rows(x: Floats) -> Bools:
     return np.isfinite(row_sums(x.reshape(len(x), -1 if x.size else 0)))
 
 
-def median(x: Floats) -> float:
-    """Of a vector with no NaN. NumPy's takes five times as long on a short one."""
-    ordered = np.sort(x)
-    return float(ordered[(len(x) - 1) // 2] + ordered[len(x) // 2]) / 2
+def median(x: Floats) -> Floats:
+    """Along the last axis, which holds no NaN. NumPy's takes five times as long on a short one."""
+    ordered, size = np.sort(x), x.shape[-1]
+    return (ordered[..., (size - 1) // 2] + ordered[..., size // 2]) / 2

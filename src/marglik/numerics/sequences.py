@@ -11,4 +11,5 @@ def kronecker(first: int, count: int, shift: Floats) -> Floats:
     for _ in range(40):
         ratio = (1 + ratio) ** (1 / (len(shift) + 1))
     steps = ratio ** -np.arange(1.0, len(shift) + 1)
-    return np.clip((shift + np.outer(np.arange(first, first + count), steps)) % 1, 1e-12, 1 - 1e-12)
+    points = shift + np.outer(np.arange(first, first + count), steps)
+    return np.clip(points - np.floor(points), 1e-12, 1 - 1e-12)

@@ -38,6 +38,9 @@ SLACK_IN_TOL = 1.5
 SECONDS_OF_GRACE = 1.0
 SECONDS_BETWEEN_SAVES_IN_A_STAGE = 5.0
 SECONDS_BETWEEN_SHOWS = 0.1
+# Once glibc has freed a block of this size it keeps smaller ones for reuse (mallopt(3), on the
+# dynamic mmap threshold). Otherwise up to a tenth of a run goes on faulting in fresh pages.
+LARGEST_REUSED_BYTES = 30_000_000
 
 
 def drive(
@@ -49,6 +52,7 @@ def drive(
     started: float,
 ) -> Outcome:
     """Run the pool's model from `record`, which is new or was loaded from `checkpoint`."""
+    np.empty(LARGEST_REUSED_BYTES, np.uint8)
     budget = Budget(max_calls_for(pool.payload, options), options.max_time, started)
     # A run that can be resumed must not skimp on its search to meet this sitting's deadline.
     budget.plans_by_the_clock = checkpoint is None

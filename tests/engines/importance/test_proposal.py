@@ -19,6 +19,7 @@ from marglik.engines.importance.proposals.network import Network
 from marglik.engines.importance.proposals.network_piece import NetworkPiece
 from marglik.engines.importance.proposals.proposal import Proposal
 from marglik.engines.importance.proposals.recipes import best_warps, recipes_for
+from marglik.engines.importance.proposals.triangular import fit_triangular
 from marglik.engines.importance.proposals.warps import Affine, LogOdds
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.samplers.tempering import prior_piece
@@ -187,3 +188,17 @@ def test_points_on_a_line_cannot_make_a_component_singular():
     for _ in range(4):
         mixture = from_shares(x, np.ones((1, len(x))), mixture)
     np.testing.assert_allclose(mixture.whiteners[0] @ mixture.roots[0], np.eye(5), atol=1e-3)
+
+
+def test_a_triangular_map_straightens_what_is_curved_and_leaves_the_rest_linear():
+    noise = np.random.default_rng(8).normal(size=(4, SIZE))
+    x = np.c_[
+        noise[0],
+        noise[0] + 0.1 * noise[1],
+        noise[0] * (noise[0] + 0.1 * noise[1]) + 0.01 * noise[2],
+        np.exp(noise[0]) * noise[3],
+    ]
+    fitted = fit_triangular(x, np.ones(SIZE), np.arange(4))
+    assert [bend is not None for bend in fitted.bends[:3]] == [False, False, True]
+    assert [curve is not None for curve in fitted.scale_curves] == [False, False, False, True]
+    assert np.std(fitted.forward(x)[0] - noise.T, axis=0).max() < 0.1

@@ -55,7 +55,7 @@ class RunningEstimate:
     def effective_size(self) -> float:
         if not self.n_allowed:
             return 0.0
-        return float(np.clip(np.exp(2 * self.log_total - self.log_total_squared), 1, self.n))
+        return float(min(max(np.exp(2 * self.log_total - self.log_total_squared), 1), self.n))
 
     @property
     def variance(self) -> float:

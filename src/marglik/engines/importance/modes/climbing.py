@@ -86,7 +86,8 @@ class Climbers:
         curvature = np.where(inside, -(up + down) / h**2, 25.0)
 
         change = self._quasi_newton(rows, gradient, curvature)
-        newton = newton & inside.all(axis=1)
+        is_inside = inside.all(axis=1)
+        newton = newton & is_inside
         settled = np.zeros(len(rows), bool)
         if newton.any():
             pairs = self._pair_heights(rows[newton], offsets[newton]) - heights[newton, :, None]
@@ -95,13 +96,15 @@ class Climbers:
             np.einsum("kii->ki", hessian)[:] = curvature[newton]
             change[newton], settled[newton] = _newton_change(hessian)
 
-        lengths = np.linalg.norm(bases @ change / self.unit[:, None], axis=1)
-        change /= np.maximum(1.0, lengths / LONGEST_VECTOR)[:, None, :]
-        self.bases[rows] = bases @ change
-        gradient = np.einsum("kij,ki->kj", change, gradient)
-        self.nearly[rows] = squared_norm(gradient) / 2 < CONVERGED_GAIN * (1 + len(y[0]) / 10)
-        self.converged[rows] = self.nearly[rows] & settled
-        self.failures[rows] += self.nearly[rows] & ~newton & ~inside.all(axis=1)
+        bases = bases @ change
+        excess = np.maximum(
+            1.0, np.sqrt(squared_norm(bases.swapaxes(1, 2) / (LONGEST_VECTOR * self.unit)))
+        )
+        self.bases[rows] = bases / excess[:, None]
+        gradient = (gradient[:, None] @ change)[:, 0] / excess
+        nearly = squared_norm(gradient) < 2 * CONVERGED_GAIN * (1 + y.shape[1] / 10)
+        self.nearly[rows], self.converged[rows] = nearly, nearly & settled
+        self.failures[rows] += nearly & ~is_inside
         return gradient
 
     def _quasi_newton(self, rows: Ints, gradient: Floats, curvature: Floats) -> Floats:
@@ -116,15 +119,17 @@ class Climbers:
 
     def _pair_heights(self, rows: Ints, offsets: Floats) -> Floats:
         y, (count, ndim) = self.y[rows], offsets.shape[:2]
-        first, second = np.triu_indices(ndim, 1)
+        first, second = np.tri(ndim, k=-1, dtype=bool).T.nonzero()
         heights, size = np.zeros((count, ndim, ndim)), max(1, STENCIL_FLOATS // (count * ndim))
         for start in range(0, len(first), size):
             i, j = first[start : start + size], second[start : start + size]
-            heights[:, i, j] = self.height_at(y[:, None] + offsets[:, i] + offsets[:, j], rows)
+            points = (y[:, None] + offsets).take(i, axis=1)
+            points += offsets.take(j, axis=1)
+            heights[:, i, j] = self.height_at(points, rows)
         return heights + heights.swapaxes(1, 2)
 
     def _line_search(self, rows: Ints, gradient: Floats) -> None:
-        y, direction = self.y[rows], np.einsum("kij,kj->ki", self.bases[rows], gradient)
+        y, direction = self.y[rows], (self.bases[rows] @ gradient[:, :, None])[:, :, 0]
         walls = 0.97 * np.where(direction > 0, self.high - y, y - self.low)
         room = np.where(self.chart & (walls > 0), walls, self.unit * 2 + 0.5 * np.abs(y))
         longest = (room / (np.abs(direction) + 1e-300)).min(axis=1)[:, None]
@@ -132,14 +137,12 @@ class Climbers:
         steps = np.minimum(full * LINE_STEPS, longest)
         points = y[:, None] + steps[:, :, None] * direction[:, None]
         heights = self.height_at(points, rows)
-        best = (np.arange(len(rows)), heights.argmax(axis=1))
-        better = heights[best] > self.heights[rows]
-        self.y[rows[better]], self.heights[rows[better]] = (
-            points[best][better],
-            heights[best][better],
-        )
-        self.failures[rows] = np.where(better, 0, self.failures[rows] + 1)
-        self.last_step[rows] = np.where(better, steps[best], 0.0)[:, None] * gradient
+        each, best = np.arange(len(rows)), heights.argmax(axis=1)
+        better = heights[each, best] > self.heights[rows]
+        self.y[rows] = np.where(better[:, None], points[each, best], y)
+        self.heights[rows] = np.fmax(heights[each, best], self.heights[rows])
+        self.failures[rows] = ~better * (self.failures[rows] + 1)
+        self.last_step[rows] = np.where(better, steps[each, best], 0.0)[:, None] * gradient
         self.last_gradient[rows] = gradient
 
 

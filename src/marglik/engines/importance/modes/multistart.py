@@ -10,6 +10,7 @@ from marglik.engines.importance.proposals.proposal import Piece, reach_of
 from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.clustering import clusters, responsibilities
 from marglik.numerics.gaussians import squared_norm
+from marglik.numerics.rows import median
 from marglik.priors.spaces.space import LatentSpace
 
 SWEEP_FLOATS = 300_000
@@ -154,9 +155,12 @@ def _isolated(cloud: Cloud, rng: np.random.Generator) -> Ints:
     rows = rng.permutation(len(cloud))[:MOST_COMPARED]
     rows = rows[np.argsort(-cloud.log_p[rows])[: 1 + len(rows) // 2]]
     z = cloud.z[rows] - cloud.z[rows[0]]
-    distances = np.add.outer(squared_norm(z), squared_norm(z)) - 2 * z @ z.T
-    distances[np.triu_indices(len(rows))] = np.inf
-    return rows[np.argsort(-distances.min(axis=1))]
+    norms, nearest = squared_norm(z), np.empty(len(z))
+    for start in range(0, len(z), 64):  # Blocks stay in the cache, and skip most worse points.
+        distances = -2 * z[start : start + 64] @ z[: start + 64].T + norms[: start + 64]
+        distances[:, start:][~np.tri(len(distances), k=-1, dtype=bool)] = np.inf
+        nearest[start : start + 64] = distances.min(axis=1)
+    return rows[np.argsort(-nearest - norms)]
 
 
 def _predicted(space: LatentSpace, peaks: Peaks, z: Floats) -> Floats:
@@ -166,11 +170,13 @@ def _predicted(space: LatentSpace, peaks: Peaks, z: Floats) -> Floats:
     y = to_chart(space, z, chart)[0]
     slopes = np.exp(-space.to_chart(peaks.z, chart)[1])
     # The peak's curvature includes the prior's, which is taken out again to first order.
-    prior = [
-        squared_norm(centre + (y - mean) * slope)
-        for centre, mean, slope in zip(peaks.z, gaussians.means, slopes, strict=True)
-    ]
-    return peaks.log_p[:, None] + 0.5 * (np.array(prior) - gaussians.squared_distances(y))
+    offsets, y_apart = (
+        peaks.z - (gaussians.means - gaussians.means[0]) * slopes,
+        y - gaussians.means[0],
+    )
+    prior = slopes**2 @ (y_apart**2).T + 2 * (offsets * slopes) @ y_apart.T
+    prior += squared_norm(offsets)[:, None] - gaussians.squared_distances(y)
+    return peaks.log_p[:, None] + 0.5 * prior
 
 
 def _unexplained(space: LatentSpace, peaks: Peaks, cloud: Cloud) -> list[Ints]:
@@ -186,8 +192,8 @@ def _unexplained(space: LatentSpace, peaks: Peaks, cloud: Cloud) -> list[Ints]:
         predicted[rows] = np.nan_to_num(_predicted(space, peaks, cloud.z[rows]).max(axis=0))
     excess, scores = cloud.log_l - predicted, np.empty(len(cloud))
     for band in np.array_split(np.argsort(-predicted), min(20, 1 + len(cloud) // 50)):
-        unusual = excess[band] - np.median(excess[band])
-        scores[band] = unusual / (0.1 + np.median(np.abs(unusual)))
+        unusual = excess[band] - median(excess[band])
+        scores[band] = unusual / (0.1 + median(np.abs(unusual)))
     # Heavy shoulders of a known peak exceed its quadratic too, but by less than a new peak does.
     shortfall = np.maximum(cloud.log_l.max(initial=-np.inf) - cloud.log_l, 0.0)
     high = np.flatnonzero(excess > 5 + space.ndim + shortfall)

@@ -4,11 +4,14 @@ Everything works on a *table*: a row of ones, a row for each coordinate, and las
 that holds the fitted scale of the coordinate in hand.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from marglik.arrays import Floats, Ints
+from marglik.arrays import Bools, Floats, Ints
 
 SCALE_ROW = -1
 SELECTION_THRESHOLD = 14.0  # squared t statistic
@@ -16,7 +19,8 @@ MOST_TERMS = 8
 SHORTLIST = 10
 MOST_PRODUCTS = 2500  # candidate products x_j x_k for one coordinate
 MAIN_PARENTS = 2
-HINGE_QUANTILES = (0.02, 0.15, 0.5, 0.85, 0.98)
+MOST_SCREENED_FLOATS = 1_000_000
+HINGE_QUANTILES = np.array([0.02, 0.15, 0.5, 0.85, 0.98])
 LARGEST_LOG_SCALE = 25.0
 
 
@@ -38,11 +42,11 @@ class Terms:
         return Terms(self.factors[chosen], self.floors[chosen])
 
     def __add__(self, other: "Terms") -> "Terms":
-        factors = np.vstack([self.factors, other.factors])
+        factors = np.concatenate([self.factors, other.factors])
         return Terms(factors, np.concatenate([self.floors, other.floors]))
 
     def __call__(self, table: Floats) -> Floats:
-        values = np.maximum(table[self.factors[:, 0]], self.floors[:, None])
+        values = np.maximum(table.take(self.factors[:, 0], axis=0), self.floors[:, None])
         for row, (_, second, third) in zip(values, self.factors.tolist(), strict=True):
             if second:
                 row *= table[second]
@@ -60,6 +64,15 @@ class Curve:
         return self.coefficients @ self.terms(table)
 
 
+class Conditional(NamedTuple):
+    """A coordinate's mean is linear plus a bend, and its log scale a constant plus a curve."""
+
+    linear: Floats
+    bend: Curve | None
+    scale_curve: Curve | None
+    log_scale: float
+
+
 def bounded(log_scale: Floats) -> Floats:
     return np.minimum(np.maximum(log_scale, -LARGEST_LOG_SCALE), LARGEST_LOG_SCALE)
 
@@ -71,31 +84,88 @@ class Regressor:
         self.table, self.counts, self.count = table, counts, counts.sum()
         self.gram = gram_of(table, counts)
         self.squares = table**2
-        self.fourth = gram_of(self.squares, counts) + 1e-300
-        self.knots = np.quantile(table[:, :: 1 + len(counts) // 500], HINGE_QUANTILES, axis=1).T
+        scales = (gram_of(self.squares[1:-1], counts) + 1e-300) ** -0.5
+        self.square_scales, self.product_scales = scales.diagonal(), np.triu(scales, 1)
+        ordered = np.sort(table[:, :: 1 + len(counts) // 500], axis=1)
+        self.knots = ordered[:, (HINGE_QUANTILES * ordered.shape[1]).astype(int)]
         powers = [(j, second, 0) for j in range(1, len(table) - 1) for second in (0, j)]
         self.scale_terms = Terms.of([(0, 0, 0), *powers])
-        self.scale_values = self.scale_terms(table)
+        self.scale_values = np.stack([table, self.squares], axis=1).reshape(-1, len(counts))[1:-2]
         self.scale_gram = gram_of(self.scale_values, counts)
 
-    def conditional(self, i: int) -> tuple[Floats, Curve | None, Curve | None, float]:
-        """Row i's linear coefficients, nonlinear mean, varying log scale and constant log scale."""
-        linear = solve(self.gram[:i, :i], self.gram[:i, i])
-        residuals = self.table[i] - linear @ self.table[:i]
+    def conditionals(self) -> Iterator[Conditional]:
+        """For each coordinate in turn."""
+        ndim = len(self.table) - 2
+        linear = np.zeros((ndim, ndim))
+        for i in range(1, ndim + 1):
+            linear[i - 1, :i] = solve(self.gram[:i, :i], self.gram[:i, i])
+        residuals = self.table[1:-1] - linear @ self.table[:ndim]
+        is_curved = self._may_bend(residuals) | self._may_scale(residuals)
+        for i in range(1, ndim + 1):
+            if is_curved[i - 1]:
+                yield self._curved(i, linear[i - 1, :i], residuals[i - 1])
+            else:
+                own = _pruned(
+                    self.gram[:i, :i], self.gram[:i, i], self.gram[i, i], np.arange(i), self.count
+                )
+                yield self._conditional(own, None, None, self.table[i] - own @ self.table[:i])
+
+    def _may_bend(self, residuals: Floats) -> Bools:
+        """Would any one term pass the test for a bend? Most rows need no closer look than this.
+
+        The residuals of the linear fits are orthogonal, so one product serves for every row.
+        """
+        ndim, size = residuals.shape
+        if ndim * (ndim + 13) // 2 * size > MOST_SCREENED_FLOATS:
+            return np.ones(ndim, bool)
+        rows, basis = self.table[1:ndim], np.vstack([self.table[:1], residuals])
+        basis *= self.counts / np.sqrt(basis**2 @ self.counts + 1e-300)[:, None]
+        bends = np.zeros(ndim + 1, bool)
+        for j, row in enumerate(rows, 1):
+            hinges = np.maximum(row, self.knots[j, :, None])
+            terms = np.concatenate([hinges, row * rows[:j], row * self.squares[j : j + 1]])
+            parts, whole = (terms @ basis.T) ** 2, (terms**2 @ self.counts)[:, None]
+            apart = np.maximum(whole - parts.cumsum(axis=1)[:, j:-1], 1e-9 * whole)
+            bends[j + 1 :] |= (parts[:, j + 1 :] * self.count > SELECTION_THRESHOLD * apart).any(
+                axis=0
+            )
+        return bends[1:]
+
+    def _may_scale(self, residuals: Floats) -> Bools:
+        """The same for a varying scale."""
+        logs = _log_sizes(residuals**2 + 1e-28)
+        logs -= (logs @ self.counts / self.count)[:, None]
+        spreads = self.scale_gram.diagonal() - self.scale_gram[0] ** 2 / self.count
+        gains = ((logs * self.counts) @ self.scale_values[1:].T) ** 2 / (spreads[1:] + 1e-300)
+        is_earlier = np.arange(gains.shape[1]) < 2 * np.arange(len(gains))[:, None]
+        best = np.where(is_earlier, gains, 0.0).max(axis=1)
+        return best * self.count > SELECTION_THRESHOLD * (logs**2 @ self.counts)
+
+    def _curved(self, i: int, linear: Floats, residuals: Floats) -> Conditional:
+        bend, was_scaled = None, True
         # The mean and the scale each mislead the other's fit, so they take turns.
         for _ in range(2):
             scale_curve = self._scale_curve(i, residuals)
-            linear, bend, residuals = self._mean(i, linear, residuals, scale_curve)
+            if scale_curve is None and not was_scaled:
+                break
+            linear, bend, residuals = self._mean(i, linear, residuals, scale_curve, bend)
+            was_scaled = scale_curve is not None
             if bend is None and scale_curve is None:
                 break
         if scale_curve is not None:
             residuals = residuals / self.table[SCALE_ROW]
+        return self._conditional(linear, bend, scale_curve, residuals)
+
+    def _conditional(
+        self, linear: Floats, bend: Curve | None, scale_curve: Curve | None, residuals: Floats
+    ) -> Conditional:
         freedom = max(self.count - 2 * np.count_nonzero(linear), self.count / 2)
-        return linear, bend, scale_curve, 0.5 * np.log(self.counts @ residuals**2 / freedom + 1e-28)
+        log_scale = 0.5 * np.log(self.counts @ residuals**2 / freedom + 1e-28)
+        return Conditional(linear, bend, scale_curve, log_scale)
 
     def _scale_curve(self, i: int, residuals: Floats) -> Curve | None:
         size, squares = 2 * i - 1, residuals**2 + 1e-28
-        logs = 0.5 * np.log(squares + 1e-6 * squares.mean())
+        logs = _log_sizes(squares)
         total, cross = self.counts @ logs**2, self.scale_values[:size] @ (self.counts * logs)
         chosen = _select(self.scale_gram[:size, :size], cross, total, 1, self.count)
         if len(chosen) == 1:
@@ -104,7 +174,7 @@ class Regressor:
         values = terms(self.table)
         gram, cross = gram_of(values, self.counts), values @ (self.counts * logs)
         chosen = _select(gram, cross, total, len(chosen), self.count)
-        values, inverse = values[chosen], solve(gram[np.ix_(chosen, chosen)], np.eye(len(chosen)))
+        values, inverse = values[chosen], solve(_among(gram, chosen), np.eye(len(chosen)))
         coefficients = inverse @ cross[chosen]
         coefficients[0] += 0.6  # the mean log of |N(0, 1)| is -0.64
         for _ in range(3):  # Fisher scoring
@@ -113,7 +183,12 @@ class Regressor:
         return Curve(terms[chosen], coefficients)
 
     def _mean(
-        self, i: int, linear: Floats, residuals: Floats, scale_curve: Curve | None
+        self,
+        i: int,
+        linear: Floats,
+        residuals: Floats,
+        scale_curve: Curve | None,
+        last: Curve | None,
     ) -> tuple[Floats, Curve | None, Floats]:
         table, weights, head = self.table, self.counts, self.gram
         parents = 1 + np.argsort(-np.abs(linear[1:]))[:MAIN_PARENTS]
@@ -126,6 +201,8 @@ class Regressor:
             pulls = [(SCALE_ROW, SCALE_ROW, j) for j in (0, *parents)]
             terms += Terms.of([(SCALE_ROW, 0, 0), *pulls])
         terms += self._shortlist(i, weights * residuals)
+        if last is not None:  # The residuals no longer show the terms that it took out of them.
+            terms += last.terms[last.terms.factors[:, 0] != SCALE_ROW]
         extra = terms(table)
         mixed = (extra * weights) @ table[: i + 1].T
         gram = np.empty((i + len(terms),) * 2)
@@ -133,69 +210,84 @@ class Regressor:
         gram[i:, :i], gram[:i, i:] = mixed[:, :i], mixed[:, :i].T
         cross = np.concatenate([head[:i, i], mixed[:, i]])
         chosen = _select(gram, cross, head[i, i], i, self.count)
-        chosen = _prune(gram, cross, head[i, i], chosen, self.count)
-        coefficients = np.zeros(len(cross))
-        coefficients[chosen] = solve(gram[chosen][:, chosen], cross[chosen])
+        coefficients = _pruned(gram, cross, head[i, i], chosen, self.count)
         linear, used = coefficients[:i], coefficients[i:] != 0
         bend = Curve(terms[used], coefficients[i:][used]) if used.any() else None
         return linear, bend, table[i] - linear @ table[:i] - coefficients[i:] @ extra
 
     def _hinges(self, rows: Ints) -> Terms:
-        factors = np.outer(np.repeat(rows, len(HINGE_QUANTILES)), [1, 0, 0])
+        factors = np.zeros((len(rows) * len(HINGE_QUANTILES), 3), int)
+        factors[:, 0] = rows.repeat(len(HINGE_QUANTILES))
         return Terms(factors, self.knots[rows].ravel())
 
     def _shortlist(self, i: int, weighted_residuals: Floats) -> Terms:
         """The squares, cubes and products of earlier rows most likely to explain the residuals."""
         earlier, hubs = self.table[1:i], min(i - 1, MOST_PRODUCTS // i)
-        noise = np.sqrt(weighted_residuals**2 @ (1 / self.counts) / self.count)
-        scores = np.triu((earlier[:hubs] * weighted_residuals) @ earlier.T, 1)
-        scores = np.abs(scores) / np.sqrt(self.fourth[1 : hubs + 1, 1:i])
+        noise = math.sqrt(weighted_residuals**2 @ (1 / self.counts) / self.count)
+        scores = np.abs((earlier[:hubs] * weighted_residuals) @ earlier.T)
+        scores *= self.product_scales[:hubs, : i - 1]
         # The best of many candidates deserves a closer look only if chance cannot explain it.
-        chance = noise * np.sqrt(2 * np.log(max(scores.size / SHORTLIST, 1.5)))
-        pairs = np.argsort(-scores, axis=None)[: min(SHORTLIST, np.sum(scores > 1.1 * chance))]
-        single = np.abs(self.squares[1:i] @ weighted_residuals)
-        single /= np.sqrt(self.fourth.diagonal()[1:i])
-        powers = 1 + np.argsort(-single)[: min(SHORTLIST // 2, np.sum(single > 0.7 * chance))]
+        chance = noise * math.sqrt(2 * math.log(max(scores.size / SHORTLIST, 1.5)))
+        single = np.abs(self.squares[1:i] @ weighted_residuals) * self.square_scales[: i - 1]
+        pairs = _highest(scores.ravel(), SHORTLIST, 1.1 * chance)
+        powers = _highest(single, SHORTLIST // 2, 0.7 * chance)
         factors = [(1 + pair // (i - 1), 1 + pair % (i - 1), 0) for pair in pairs]
-        return Terms.of(factors + [(j, j, third) for j in powers for third in (0, j)])
+        return Terms.of(factors + [(j + 1, j + 1, third) for j in powers for third in (0, j + 1)])
+
+
+def _highest(scores: Floats, most: int, floor: float) -> list[int]:
+    return (-scores).argsort()[: min(most, np.count_nonzero(scores > floor))].tolist()
+
+
+def _log_sizes(squares: Floats) -> Floats:
+    return 0.5 * np.log(squares + 1e-6 / squares.shape[-1] * squares.sum(axis=-1, keepdims=True))
 
 
 def _select(gram: Floats, cross: Floats, total: float, forced: int, count: float) -> Ints:
     """Forward selection of regression terms, after the first `forced`."""
-    right = np.hstack([gram[:forced, forced:], cross[:forced, None]])
-    explained = solve(gram[:forced, :forced], right)
-    rest = gram[forced:, forced:] - gram[forced:, :forced] @ explained[:, :-1]
-    left = cross[forced:] - gram[forced:, :forced] @ explained[:, -1]
-    total -= float(cross[:forced] @ explained[:, -1])
+    right = np.concatenate([gram[:forced, forced:], cross[:forced, None]], axis=1)
+    explained = right.T @ solve(gram[:forced, :forced], right)
+    rest, left = gram[forced:, forced:] - explained[:-1, :-1], cross[forced:] - explained[:-1, -1]
+    total -= float(explained[-1, -1])
     chosen, floor = list(range(forced)), 1e-9 * gram.diagonal()[forced:] + 1e-300
+    apart = rest.diagonal()
     for _ in range(min(MOST_TERMS, len(left))):
-        gains = np.where(rest.diagonal() > floor, left**2 / np.maximum(rest.diagonal(), floor), 0.0)
+        gains = left**2 / np.where(apart > floor, apart, np.inf)
         best = int(gains.argmax())
         if not 0 < SELECTION_THRESHOLD * total < gains[best] * (count - len(chosen)):
             break
         chosen.append(forced + best)
         pivot = rest[best] / rest[best, best]
-        left, rest = left - pivot * left[best], rest - pivot[:, None] * rest[best]
+        left -= pivot * left[best]
+        rest -= pivot[:, None] * rest[best]
         total -= gains[best]
     return np.array(chosen)
 
 
-def _prune(gram: Floats, cross: Floats, total: float, chosen: Ints, count: float) -> Ints:
-    """Drop all the weak terms if, taken together, they explain no more than noise would."""
-    inverse = solve(gram[chosen][:, chosen], np.eye(len(chosen)))
-    coefficients = inverse @ cross[chosen]
-    noise = (total - coefficients @ cross[chosen]) / max(count - len(chosen), 1.0)
-    weak = coefficients**2 < 9 * noise * inverse.diagonal()
-    weak[0] = False
-    if not weak.any():
-        return chosen
-    lost = coefficients[weak] @ solve(inverse[weak][:, weak], coefficients[weak])
-    return chosen[~weak] if lost < 2 * noise * weak.sum() else chosen
+def _pruned(gram: Floats, cross: Floats, total: float, chosen: Ints, count: float) -> Floats:
+    """The coefficients. Weak terms get none if, together, they explain no more than noise would."""
+    inverse = solve(_among(gram, chosen), np.eye(len(chosen)))
+    fitted = inverse @ cross[chosen]
+    noise = (total - fitted @ cross[chosen]) / max(count - len(chosen), 1.0)
+    is_weak = fitted**2 < 9 * noise * inverse.diagonal()
+    is_weak[0] = False
+    if len(weak := is_weak.nonzero()[0]):
+        lost = fitted[weak] @ solve(_among(inverse, weak), fitted[weak])
+        chosen = chosen[~is_weak] if lost < 2 * noise * len(weak) else chosen
+    coefficients = np.zeros(len(cross))
+    coefficients[chosen] = solve(_among(gram, chosen), cross[chosen])
+    return coefficients
+
+
+def _among(gram: Floats, chosen: Ints) -> Floats:
+    return gram.take(chosen, axis=0).take(chosen, axis=1)
 
 
 def solve(gram: Floats, right: Floats) -> Floats:
+    if len(gram) == 1:
+        return right / (gram[0, 0] + 1e-300)
     ridged = gram.copy()
-    ridged.flat[:: len(gram) + 1] += 1e-14 * gram.diagonal() + 1e-300
+    ridged.ravel()[:: len(gram) + 1] = (1 + 1e-14) * gram.diagonal() + 1e-300
     return np.linalg.solve(ridged, right)
 
 

@@ -10,9 +10,11 @@ from marglik.engines.importance.proposals.triangular import causal_order, fit_tr
 from marglik.engines.importance.proposals.warps import Affine, fit_margins, fit_radial
 from marglik.numerics.clustering import covariance_root, moments
 from marglik.numerics.gaussians import squared_norm
+from marglik.numerics.rows import median
 
 Fitter = Callable[[Floats, Floats], Warp | None]
 Recipe = tuple[Fitter, ...]
+Chain = tuple[float, tuple[Warp, ...], Floats]  # a score, some warps, and their output
 
 ROTATION_HANDICAP = 0.15  # nats a point
 CONTEST_ROWS = 1200  # recipes compete on this many points, and the winner is refitted to all
@@ -20,6 +22,7 @@ MOST_ROTATED_DIMENSIONS = 30
 MOST_QUADRATIC_DIMENSIONS = 16
 ICA_ITERATIONS = 20
 ROBUST_ITERATIONS = 12
+SETTLED_TRUST = 0.03  # the typical change in a point's log weight, at which those iterations end
 
 
 def recipes_for(ndim: int, wide: bool) -> list[Recipe]:
@@ -49,24 +52,38 @@ def best_warps(
 ) -> tuple[Recipe, tuple[Warp, ...], Floats]:
     """The recipe that best makes these points standard normal, its warps, and their output."""
     stride = max(1, len(x) // (CONTEST_ROWS + 20 * x.shape[1])) if len(recipes) > 2 else 1
-    fits = [_follow(recipe, x[::stride], counts[::stride]) for recipe in recipes]
+    known: dict[Recipe, Chain | None] = {}
+    fits = [_follow(recipe, x[::stride], counts[::stride], known) for recipe in recipes]
     # The user's own axes extrapolate better than fitted ones, so those must win clearly.
     turned = np.array([is_rotated(recipe) for recipe in recipes])
     scores = [score for score, _, _ in fits] - turned * ROTATION_HANDICAP * counts[::stride].sum()
-    winner = int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))
-    _, warps, base = fits[winner] if stride == 1 else _follow(recipes[winner], x, counts)
+    winner = int(np.fmax(scores, -np.inf).argmax())
+    _, warps, base = fits[winner] if stride == 1 else _follow(recipes[winner], x, counts, {})
     return recipes[winner], warps, base
 
 
-def _follow(recipe: Recipe, x: Floats, counts: Floats) -> tuple[float, tuple[Warp, ...], Floats]:
-    """Fit each warp to the output of the last. The score is Akaike's."""
-    score, warps = 0.0, []
+def _follow(recipe: Recipe, x: Floats, counts: Floats, known: dict[Recipe, Chain | None]) -> Chain:
+    """Fit each warp to the output of the last. The score is Akaike's.
+
+    Recipes share their first steps, the more so when one finds nothing to do, so these are `known`.
+    """
+    chain: Chain = (0.0, (), x)
+    used: Recipe = ()
     for fit in recipe:
-        if warp := fit(x, counts):
-            x, log_jacobian = warp.forward(x)
-            score += float(counts @ log_jacobian) - warp.n_parameters
-            warps.append(warp)
-    return score - 0.5 * float(counts @ squared_norm(x)), tuple(warps), x
+        if (steps := (*used, fit)) not in known:
+            known[steps] = _extended(chain, fit, counts)
+        if longer := known[steps]:
+            used, chain = steps, longer
+    score, warps, x = chain
+    return score - 0.5 * float(counts @ squared_norm(x)), warps, x
+
+
+def _extended(chain: Chain, fit: Fitter, counts: Floats) -> Chain | None:
+    score, warps, x = chain
+    if not (warp := fit(x, counts)):
+        return None
+    x, log_jacobian = warp.forward(x)
+    return score + float(counts @ log_jacobian) - warp.n_parameters, (*warps, warp), x
 
 
 def _standardise(x: Floats, counts: Floats) -> Affine:
@@ -90,9 +107,12 @@ def _whiten(x: Floats, counts: Floats) -> Affine:
 def _whiten_robustly(x: Floats, counts: Floats) -> Affine:
     """By the scatter of a multivariate Cauchy fit, which heavy tails do not upset."""
     frame, ndim = _whiten(x, counts), x.shape[1]
+    trust = np.ones(len(x))
     for _ in range(ROBUST_ITERATIONS if ndim <= MOST_ROTATED_DIMENSIONS else 2):
         distances = squared_norm(frame.forward(x)[0])
-        trust = 1 / (1 + ndim * distances / np.median(distances))
+        before, trust = trust, 1 / (1 + ndim * distances / median(distances))
+        if np.log(trust / before).std() < SETTLED_TRUST:
+            break
         mean, covariance = moments(x, counts * trust)
         frame = Affine.of(mean, covariance_root(covariance, counts.sum()))
     spread = np.sqrt(counts @ squared_norm(frame.forward(x)[0]) / (ndim * counts.sum()))
@@ -131,11 +151,12 @@ def _independent_axes(x: Floats, counts: Floats) -> Affine:
     """Independent components (Hyvarinen 1999), by one even and one odd contrast together."""
     frame, weights = _skewed_axes(x, counts), counts / counts.sum()
     white, axes = frame.forward(x)[0], np.eye(x.shape[1])
+    weighted = white.T * weights
     for _ in range(ICA_ITERATIONS):
-        bent = np.tanh(white @ axes)
+        bent = np.tanh(white @ axes, dtype=np.float32)
         slope = 1 - bent**2
-        kurtic = (white.T * weights) @ bent - axes * (weights @ slope)
-        lopsided = (white.T * weights) @ slope + axes * (weights @ (2 * bent * slope))
+        kurtic = weighted @ bent - axes * (weights @ slope)
+        lopsided = weighted @ slope + axes * (weights @ (2 * bent * slope))
         pull = sum(term * (term * axes).sum(axis=0) for term in (kurtic, lopsided))
         left, _, right = np.linalg.svd(pull + 1e-6 * axes)
         axes = left @ right

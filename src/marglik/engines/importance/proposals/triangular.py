@@ -4,6 +4,7 @@ It straightens bananas and funnels. See Marzouk et al. (2016) for triangular tra
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from marglik.engines.importance.proposals.conditionals import (
 
 RANGE_MARGIN = 0.6  # curves are held constant this far beyond the sample's range
 ORDERING_ROWS = 600
+ORDERING_FLOATS = 40_000
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Triangular:
 
     def forward(self, x: Floats) -> tuple[Floats, Floats]:
         rows = x.T[self.order]
-        table = _table(rows, self.low, self.high)
+        table = _table(rows, self.low, self.high) if self.is_curved else rows
         residuals = rows - self.linear @ rows - self.offsets[:, None]
         log_jacobian = np.full(len(x), -self.log_scales.sum())
         for i, (bend, scale_curve) in enumerate(zip(self.bends, self.scale_curves, strict=True)):
@@ -48,10 +50,13 @@ class Triangular:
                 residuals[i] -= bend(table)
             if scale_curve is not None:
                 residuals[i] /= table[SCALE_ROW]
-        return residuals.T * np.exp(-self.log_scales), log_jacobian
+        residuals *= np.exp(-self.log_scales)[:, None]
+        return residuals.T, log_jacobian
 
     def inverse(self, y: Floats) -> Floats:
         rows = np.ascontiguousarray(y.T) * np.exp(self.log_scales)[:, None]
+        if not self.is_curved:
+            return (rows + self.offsets[:, None]).T @ self._unmixing.T
         table = np.ones((len(rows) + 2, len(y)))
         for i, (bend, scale_curve) in enumerate(zip(self.bends, self.scale_curves, strict=True)):
             if scale_curve is not None:
@@ -62,6 +67,14 @@ class Triangular:
             rows[i] += self.linear[i, :i] @ rows[:i] + self.offsets[i]
             np.minimum(np.maximum(rows[i], self.low[i]), self.high[i], out=table[i + 1])
         return rows[self.order.argsort()].T
+
+    @property
+    def is_curved(self) -> bool:
+        return any(self.bends) or any(self.scale_curves)
+
+    @cached_property
+    def _unmixing(self) -> Floats:
+        return np.linalg.inv(np.eye(len(self.order)) - self.linear)[self.order.argsort()]
 
     @property
     def scale_columns(self) -> Ints:
@@ -84,26 +97,38 @@ def causal_order(x: Floats, counts: Floats) -> Ints:
     """Put first the columns that explain others better than the others explain them."""
     stride = 1 + len(x) // (ORDERING_ROWS if x.shape[1] < 50 else ORDERING_ROWS // 2)
     weights = counts[::stride] / counts[::stride].sum()
-    rows = (x[::stride] - weights @ x[::stride]).T
+    rows = np.subtract(x[::stride].T, (weights @ x[::stride])[:, None], order="C")
     rows /= np.sqrt(rows**2 @ weights)[:, None] + 1e-300
-    gains = np.zeros((len(rows), len(rows)))
-    for j, cause in enumerate(rows):
-        residuals = rows - np.outer(rows @ (weights * cause), cause)
-        square = cause**2 - 1 - (weights @ cause**3) * cause
-        square /= np.sqrt(weights @ square**2) + 1e-300
-        before = residuals**2 @ weights + 1e-30
-        residuals = (residuals - np.outer(residuals @ (weights * square), square)) ** 2
-        slopes = np.log(residuals + 1e-4 * (residuals @ weights)[:, None] + 1e-300) @ (
-            weights * cause
-        )
-        rescaled = (residuals * np.exp(bounded(-np.outer(slopes, cause)))) @ weights
-        gains[j] = np.log(before / (np.minimum(residuals @ weights, rescaled) + 1e-30))
+    size = max(1, ORDERING_FLOATS // rows.size)
+    gains = np.vstack(
+        [_gains(rows[j : j + size], rows, weights) for j in range(0, len(rows), size)]
+    )
     np.fill_diagonal(gains, 0.0)
     advantage, order = gains - gains.T, _hubs(x, counts)
-    left = [column for column in range(len(rows)) if column not in order]
-    while left:
-        order.append(left.pop(advantage[np.ix_(left, left)].sum(axis=1).argmax()))
+    left = np.ones(len(rows), bool)
+    left[order] = False
+    for _ in range(len(rows) - len(order)):
+        order.append(int(np.where(left, advantage @ left, -np.inf).argmax()))
+        left[order[-1]] = False
     return np.array(order)
+
+
+def _gains(causes: Floats, rows: Floats, weights: Floats) -> Floats:
+    """(causes, rows): the log variance that a cause explains, by a bend and a varying scale."""
+    squares = causes**2 - 1
+    squares -= ((squares * causes) @ weights)[:, None] * causes
+    squares /= np.sqrt(squares**2 @ weights)[:, None] + 1e-300
+    basis = np.stack([causes, squares], axis=1)
+    coefficients = rows @ (basis * weights).swapaxes(1, 2)
+    residuals = np.square(rows - coefficients @ basis)
+    after = residuals @ weights + 1e-30
+    # Once they are scaled to one, single precision will do, and it is three times as fast.
+    scaled = (residuals / after[:, :, None]).astype(np.float32)
+    slopes = np.log(scaled + 1e-4) @ (weights * causes).astype(np.float32)[:, :, None]
+    scaled *= np.exp(bounded(-slopes * causes.astype(np.float32)[:, None]))
+    return np.log1p(coefficients[:, :, 1] ** 2 / after) - np.log(
+        np.clip(scaled @ weights, 1e-30, 1)
+    )
 
 
 def _hubs(x: Floats, counts: Floats) -> list[int]:
@@ -124,8 +149,8 @@ def fit_triangular(x: Floats, counts: Floats, order: Ints) -> Triangular:
     regressor = Regressor(_table(rows, low, high), counts)
     linear, offsets, log_scales = np.zeros((ndim, ndim)), np.zeros(ndim), np.zeros(ndim)
     bends, scale_curves = [], []
-    for i in range(ndim):
-        coefficients, bend, scale_curve, log_scales[i] = regressor.conditional(i + 1)
+    for i, conditional in enumerate(regressor.conditionals()):
+        coefficients, bend, scale_curve, log_scales[i] = conditional
         offsets[i], linear[i, :i] = coefficients[0], coefficients[1:]
         bends.append(bend)
         scale_curves.append(scale_curve)
@@ -136,5 +161,5 @@ def fit_triangular(x: Floats, counts: Floats, order: Ints) -> Triangular:
 
 def _table(rows: Floats, low: Floats, high: Floats) -> Floats:
     table = np.ones((len(rows) + 2, rows.shape[1]))
-    np.clip(rows, low[:, None], high[:, None], out=table[1:-1])
+    np.minimum(np.maximum(rows, low[:, None]), high[:, None], out=table[1:-1])
     return table

@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -11,6 +12,7 @@ from scipy import special
 from marglik.arrays import Floats, Ints
 from marglik.engines.weighted.cloud import log_prior
 from marglik.numerics.gaussians import squared_norm
+from marglik.numerics.rows import median
 
 POINTS_BEYOND_KNOTS = 6
 TAIL_SEGMENTS = 6
@@ -31,7 +33,8 @@ class Affine:
         return cls(mean, root, np.linalg.inv(root), float(np.linalg.slogdet(root)[1]))
 
     def forward(self, x: Floats) -> tuple[Floats, Floats]:
-        return (x - self.mean) @ self.whitener.T, np.full(len(x), -self.log_volume)
+        centred = np.subtract(x.T, self.mean[:, None], order="C")
+        return (self.whitener @ centred).T, np.full(len(x), -self.log_volume)
 
     def inverse(self, y: Floats) -> Floats:
         return self.mean + y @ self.root.T
@@ -72,18 +75,19 @@ class Margins:
     knots: Floats
     levels: Floats
 
+    @cached_property
+    def _lines(self) -> tuple["_BrokenLines", "_BrokenLines"]:
+        return _BrokenLines(self.knots, self.levels), _BrokenLines(self.levels, self.knots)
+
     def forward(self, x: Floats) -> tuple[Floats, Floats]:
-        y, log_jacobian = x.copy(), np.zeros(len(x))
-        for column, knots in zip(self.columns, self.knots, strict=True):
-            y[:, column], log_slope = _broken_line(x[:, column], knots, self.levels)
-            log_jacobian += log_slope
-        return y, log_jacobian
+        rows = x.T.copy()
+        rows[self.columns], log_slopes = self._lines[0](rows[self.columns])
+        return rows.T, log_slopes.sum(axis=0)
 
     def inverse(self, y: Floats) -> Floats:
-        x = y.copy()
-        for column, knots in zip(self.columns, self.knots, strict=True):
-            x[:, column] = _broken_line(y[:, column], self.levels, knots)[0]
-        return x
+        rows = y.T.copy()
+        rows[self.columns] = self._lines[1](rows[self.columns])[0]
+        return rows.T
 
     @property
     def n_parameters(self) -> float:
@@ -97,14 +101,15 @@ class Radial:
     knots: Floats
     levels: Floats
 
+    @cached_property
+    def _lines(self) -> tuple["_BrokenLines", "_BrokenLines"]:
+        return _BrokenLines(self.knots, self.levels), _BrokenLines(self.levels, self.knots)
+
     def forward(self, x: Floats) -> tuple[Floats, Floats]:
-        log_radius = _log_radius(x)
-        mapped, log_slope = _broken_line(log_radius, self.knots, self.levels)
-        stretch = mapped - log_radius
-        return x * np.exp(stretch)[:, None], x.shape[1] * stretch + log_slope
+        return _stretched(x, self._lines[0])
 
     def inverse(self, y: Floats) -> Floats:
-        return Radial(self.levels, self.knots).forward(y)[0]
+        return _stretched(y, self._lines[1])[0]
 
     @property
     def n_parameters(self) -> float:
@@ -113,62 +118,96 @@ class Radial:
 
 def fit_margins(x: Floats, counts: Floats) -> Margins | None:
     """Straighten those standardised columns that are clearly not normal."""
-    levels = _levels(counts.sum())
-    columns, all_knots = [], []
-    for column, values in enumerate(np.ascontiguousarray(x.T)):
-        knots = _knots(values, counts, levels)
-        mapped, log_slope = _broken_line(values, knots, levels)
-        if _pays(counts @ (log_slope + 0.5 * (values**2 - mapped**2)), levels):
-            columns.append(column)
-            all_knots.append(knots)
-    return Margins(np.array(columns), np.array(all_knots), levels) if columns else None
+    levels, (values, weights) = _levels(counts.sum()), _in_order(x.T, counts)
+    knots = _knots(values, weights, levels)
+    mapped, log_slopes = _BrokenLines(knots, levels)(values)
+    gains = np.einsum("cn,cn->c", weights, log_slopes + 0.5 * (values**2 - mapped**2))
+    columns = np.flatnonzero(gains > _price(levels))
+    return Margins(columns, knots[columns], levels) if len(columns) else None
 
 
 def fit_radial(x: Floats, counts: Floats) -> Radial | None:
-    levels = _levels(counts.sum())
+    levels, (values, weights) = _levels(counts.sum()), _in_order(_log_radius(x)[None], counts)
     chi_squared = 2 * special.gammainccinv(x.shape[1] / 2, special.ndtr(-levels))
-    radial = Radial(_knots(_log_radius(x), counts, levels), 0.5 * np.log(chi_squared))
-    y, log_jacobian = radial.forward(x)
-    gain = counts @ (log_jacobian + 0.5 * (squared_norm(x) - squared_norm(y)))
-    return radial if _pays(gain, levels) else None
+    radial = Radial(_knots(values, weights, levels)[0], 0.5 * np.log(chi_squared))
+    mapped, log_slopes = _BrokenLines(radial.knots, radial.levels)(values)
+    gains = (
+        x.shape[1] * (mapped - values)
+        + log_slopes
+        + 0.5 * (np.exp(2 * values) - np.exp(2 * mapped))
+    )
+    return radial if np.vdot(weights, gains) > _price(levels) else None
+
+
+def _stretched(x: Floats, line: "_BrokenLines") -> tuple[Floats, Floats]:
+    log_radius = _log_radius(x)
+    (mapped,), (log_slope,) = line(log_radius[None])
+    stretch = mapped - log_radius
+    return x * np.exp(stretch)[:, None], x.shape[1] * stretch + log_slope
 
 
 def _log_radius(x: Floats) -> Floats:
     return 0.5 * np.log(squared_norm(x) + 1e-300)
 
 
-def _pays(gain: Floats | float, levels: Floats) -> bool:
-    return bool(gain > KNOT_PENALTY * (len(levels) - 2 * TAIL_SEGMENTS))
+def _price(levels: Floats) -> float:
+    return KNOT_PENALTY * (len(levels) - 2 * TAIL_SEGMENTS)
 
 
 def _levels(count: float) -> Floats:
     """Normal scores for the knots: as far out as the sample reaches, then some beyond it."""
     edge = -special.ndtri(min(0.2, POINTS_BEYOND_KNOTS / count))
-    beyond = edge + TAIL_SPACING * np.arange(1, TAIL_SEGMENTS + 1)
-    return np.concatenate(
-        [-beyond[::-1], np.linspace(-edge, edge, 2 + int(count ** (1 / 3))), beyond]
-    )
+    beyond, gaps = edge + TAIL_SPACING * np.arange(1, TAIL_SEGMENTS + 1), 1 + int(count ** (1 / 3))
+    return np.concatenate([-beyond[::-1], edge * (2 / gaps * np.arange(gaps + 1) - 1), beyond])
+
+
+def _in_order(rows: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """Each row sorted, and the counts that go with it."""
+    rows = np.ascontiguousarray(rows)
+    order = rows.argsort(axis=1)
+    return rows.take(order + len(counts) * np.arange(len(rows))[:, None]), counts.take(order)
 
 
 def _knots(values: Floats, counts: Floats, levels: Floats) -> Floats:
-    inner = levels[TAIL_SEGMENTS:-TAIL_SEGMENTS]
-    order = values.argsort()
-    below = (np.cumsum(counts[order]) - counts[order] / 2) / counts.sum()
-    quantiles = np.interp(special.ndtr(inner), below, values[order])
+    """For each sorted row."""
+    inner, below = levels[TAIL_SEGMENTS:-TAIL_SEGMENTS], counts.cumsum(axis=1)
+    wanted = special.ndtr(inner) * below[0, -1]
+    pairs = zip(below - counts / 2, values, strict=True)
+    quantiles = np.array([np.interp(wanted, *pair) for pair in pairs])
+    lengths = quantiles[:, 1:] - quantiles[:, :-1]
+    typical = np.maximum(median(lengths)[:, None], 1e-9)
     # Repeated points would give a segment no length, and so an infinite density.
-    lengths = np.diff(quantiles)
-    lengths = np.maximum(lengths, max(0.02 * np.median(lengths), 1e-9))
-    growth = np.cumsum(TAIL_GROWTH ** np.arange(1, TAIL_SEGMENTS + 1))
-    growth *= TAIL_SPACING / (inner[1] - inner[0])
-    knots = quantiles[0] + np.concatenate([[0.0], np.cumsum(lengths)])
+    lengths = np.maximum(lengths, np.maximum(0.02 * typical, 1e-9))
+    growth = TAIL_GROWTH ** np.arange(1, TAIL_SEGMENTS + 1) * (TAIL_SPACING / (inner[1] - inner[0]))
     # An abrupt end may only be where the sample has yet to spread, so no tail is very short.
-    typical = 0.5 * np.median(lengths)
-    low, high = (max(end[0], end[:2].mean(), typical) for end in (lengths, lengths[::-1]))
-    return np.concatenate([knots[0] - low * growth[::-1], knots, knots[-1] + high * growth])
+    last, next_to_last = lengths[:, [0, -1]], lengths[:, [1, -2]]
+    ends = np.maximum(np.maximum(last, (last + next_to_last) / 2), typical / 2)
+    low = quantiles[:, :1] - ends[:, :1] * growth.cumsum()[::-1]
+    rest = np.concatenate([quantiles[:, :1], lengths, ends[:, 1:] * growth], axis=1)
+    return np.concatenate([low, rest.cumsum(axis=1)], axis=1)
 
 
-def _broken_line(x: Floats, knots: Floats, levels: Floats) -> tuple[Floats, Floats]:
-    """Interpolate, continuing the end segments for ever. Also returns the log slope."""
-    slopes = (levels[1:] - levels[:-1]) / (knots[1:] - knots[:-1])
-    segment = knots[1:-1].searchsorted(x)
-    return levels[segment] + slopes[segment] * (x - knots[segment]), np.log(slopes)[segment]
+class _BrokenLines:
+    """Interpolates each row on a line of its own, whose end segments continue for ever."""
+
+    def __init__(self, knots: Floats, levels: Floats) -> None:
+        knots, levels = np.broadcast_arrays(np.atleast_2d(knots), levels)
+        self.joints, self.knots, self.levels = (
+            knots[:, 1:-1],
+            knots[:, :-1].copy(),
+            levels[:, :-1].copy(),
+        )
+        self.slopes = (levels[:, 1:] - self.levels) / (knots[:, 1:] - self.knots)
+        self.log_slopes = np.log(self.slopes)
+        self.firsts = self.slopes.shape[1] * np.arange(len(knots))[:, None]
+
+    def __call__(self, rows: Floats) -> tuple[Floats, Floats]:
+        """The mapped rows, and the log slopes."""
+        segments = np.empty(rows.shape, np.intp)
+        for i, joints in enumerate(self.joints):
+            segments[i] = joints.searchsorted(rows[i])
+        segments += self.firsts
+        mapped = rows - self.knots.take(segments)
+        mapped *= self.slopes.take(segments)
+        mapped += self.levels.take(segments)
+        return mapped, self.log_slopes.take(segments)

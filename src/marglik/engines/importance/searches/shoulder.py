@@ -14,6 +14,7 @@ from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.proposals.charts import bounded_chart, from_chart
 from marglik.engines.importance.searches.ground import Ground
 from marglik.numerics.gaussians import squared_norm
+from marglik.numerics.rows import median
 from marglik.numerics.sequences import kronecker
 
 DRAWS = 4000
@@ -68,24 +69,24 @@ def _fit_quadratic(x: Floats, y: Floats) -> Callable[[Floats], Floats]:
     """By least squares, then again without the points that a spike may have raised."""
     first, second = np.triu_indices(x.shape[1] + 1)
 
-    def terms(points: Floats) -> Floats:
-        padded = np.column_stack([np.ones(len(points)), points])
-        return padded[:, first] * padded[:, second]
+    def padded(points: Floats) -> Floats:
+        return np.vstack([np.ones(len(points)), points.T])
 
-    rows = slice(0, 20 * len(first) + 1000)
-    design, level = terms(x[rows]), np.median(y)
-    y, kept = y[rows] - level, np.ones(len(design), bool)
-    for _ in range(2):
-        coefficients = np.linalg.lstsq(design[kept].T @ design[kept], y[kept] @ design[kept])[0]
-        residuals = y - design @ coefficients
-        kept = residuals <= np.quantile(residuals, 0.97)
-    return lambda points: level + terms(points) @ coefficients
+    rows = padded(x[: 20 * len(first) + 1000])
+    design, level = rows[first] * rows[second], np.median(y)
+    y, gram = y[: rows.shape[1]] - level, design @ design.T
+    gram += 1e-12 * np.diag(gram.diagonal())
+    residuals = y - np.linalg.solve(gram, design @ y) @ design
+    kept = residuals <= np.quantile(residuals, 0.97)
+    raised, form = design[:, ~kept], np.zeros((len(rows), len(rows)))
+    form[first, second] = np.linalg.solve(gram - raised @ raised.T, design @ (y * kept))
+    return lambda points: level + np.einsum("in,in->n", form @ padded(points), padded(points))
 
 
 def _surprise(x: Floats, residuals: Floats) -> Floats:
     """Each residual against those at a like distance, since a quadratic fails more further out."""
     scores = np.empty(len(x))
     for band in np.array_split(np.argsort(squared_norm(x)), 10):
-        unusual = residuals[band] - np.median(residuals[band])
-        scores[band] = unusual / (1e-9 + np.quantile(np.abs(unusual), 0.9))
+        unusual = residuals[band] - median(residuals[band])
+        scores[band] = unusual / (1e-9 + np.sort(np.abs(unusual))[int(0.9 * len(band))])
     return scores
