@@ -7,6 +7,7 @@ any conditional width.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -21,32 +22,38 @@ CACHE_COLUMNS = 512
 FAINTEST = -25.0  # log share; smaller ones make subnormal numbers, which are very slow
 
 
-@dataclass(frozen=True)
 class Kernels:
     """The conditional mixtures. Each array is (kernels, coordinates, points)."""
 
-    means: Singles
-    log_scales: Singles
-    log_shares: Singles
-
-    @classmethod
-    def of(cls, outputs: Singles) -> "Kernels":
-        means, raw_scales, logits = outputs.reshape(3, KERNELS, -1, outputs.shape[-1])
-        logits = np.maximum(logits - logits.max(axis=0), FAINTEST)
-        log_scales = LARGEST_LOG_SCALE * np.tanh(raw_scales / LARGEST_LOG_SCALE)
-        return cls(means, log_scales, logits - np.log(np.exp(logits).sum(axis=0)))
+    def __init__(self, outputs: Singles) -> None:
+        self.means, raw_scales, logits = outputs.reshape(3, KERNELS, -1, outputs.shape[-1])
+        self.log_scales, self.log_shares = _log_scales(raw_scales), _log_shares(logits)
+        self.precisions = np.exp(-self.log_scales)  # one over each width
+        self._log_heights = self.log_shares - self.log_scales
 
     def whiten(self, x: Singles) -> Singles:
-        return (x - self.means) * np.exp(-self.log_scales)
+        return (x - self.means) * self.precisions
 
-    def weigh(self, white: Singles) -> tuple[Floats, Singles]:
-        """The log density of each point, and each kernel's part in it."""
-        terms = self.log_shares - self.log_scales - 0.5 * white**2
+    def weigh(self, squares: Singles) -> tuple[Floats, Singles, Singles]:
+        """From whitened squares: each point's log density, each kernel's part, and their total."""
+        terms = -0.5 * squares
+        terms += self._log_heights
         top = terms.max(axis=0)
-        parts = np.exp(np.maximum(terms - top, FAINTEST))
+        terms -= top
+        parts = np.exp(np.maximum(terms, FAINTEST, out=terms), out=terms)
         total = parts.sum(axis=0)
-        constant = len(top) * LOG_2PI / 2
-        return (top + np.log(total)).sum(axis=0, dtype=float) - constant, parts / total
+        top += np.log(total)
+        return top.sum(axis=0, dtype=float) - len(top) * LOG_2PI / 2, parts, total
+
+
+def _log_scales(raw: Singles) -> Singles:
+    return LARGEST_LOG_SCALE * np.tanh(raw / LARGEST_LOG_SCALE)
+
+
+def _log_shares(logits: Singles) -> Singles:
+    logits = np.maximum(logits - logits.max(axis=0), FAINTEST)
+    logits -= np.log(np.exp(logits).sum(axis=0))
+    return logits
 
 
 @dataclass(frozen=True)
@@ -75,13 +82,13 @@ class Network:
     def run(self, x: Singles) -> tuple[Kernels, Singles, list[tuple[Singles, Singles]]]:
         """For (coordinates, points): the kernels, the table, and each layer's values and gates."""
         table, factors, units = self._blank_table(x.shape[1]), [], self.units
-        np.clip(x, -LARGEST_INPUT, LARGEST_INPUT, out=table[1 : 1 + len(x)])
+        table[1 : 1 + len(x)] = _tamed(x)
         for layer in self.layers[:-1]:
             above = layer.shape[1]
             sums = layer @ table[:above]
             factors.append((sums[:units], np.tanh(sums[units:])))
             np.multiply(*factors[-1], out=table[above : above + units])
-        return Kernels.of(self.layers[-1] @ table), table, factors
+        return Kernels(self.layers[-1] @ table), table, factors
 
     def log_densities(self, x: Floats, widths: tuple[float, ...]) -> Floats:
         """(widths, n): with every kernel that many times as wide."""
@@ -89,9 +96,9 @@ class Network:
         for start in range(0, len(x), CACHE_COLUMNS):
             columns = as_columns(x[start : start + CACHE_COLUMNS])
             kernels = self.run(columns)[0]
-            white = kernels.whiten(columns)
+            squares = kernels.whiten(columns) ** 2
             for row, width in zip(densities, widths, strict=True):
-                row[start : start + CACHE_COLUMNS] = kernels.weigh(white / width)[0]
+                row[start : start + CACHE_COLUMNS] = kernels.weigh(squares * width**-2)[0]
         return densities - x.shape[1] * np.log(widths)[:, None]
 
     def whiten(
@@ -101,9 +108,11 @@ class Network:
         columns = as_columns(x)
         kernels = self.run(columns)[0]
         white = kernels.whiten(columns)
-        chosen = _choose(kernels.weigh(np.divide(white, widths, dtype=np.float32))[1], rng)[None]
-        noise = np.take_along_axis(white, chosen, 0)[0].T.astype(float)
-        return noise, chosen[0].T, np.take_along_axis(kernels.log_shares, chosen, 0)[0].sum(axis=0)
+        parts, total = kernels.weigh(np.divide(white, widths, dtype=np.float32) ** 2)[1:]
+        chosen = _choose(parts / total, rng)
+        places = chosen * chosen.size + np.arange(chosen.size).reshape(chosen.shape)
+        log_chances = kernels.log_shares.take(places).sum(axis=0)
+        return white.take(places).T.astype(float), chosen.T, log_chances
 
     def unwhiten(
         self, noise: Floats, rng: np.random.Generator, chosen: Ints | None = None
@@ -124,28 +133,48 @@ class Network:
     ) -> tuple[Floats, Floats]:
         size, ndim = noise.shape
         table, x, points = self._blank_table(size), np.empty((ndim, size)), np.arange(size)
-        edges, log_chance = (
-            _last_inputs(ndim, self.units).searchsorted(np.arange(ndim + 1)),
-            np.zeros(size),
-        )
-        for i in range(ndim):
-            kernels = Kernels.of(self.layers[-1][i::ndim] @ table)
-            k = _choose(np.exp(kernels.log_shares), rng)[0] if chosen is None else chosen[:, i]
-            scale = np.exp(kernels.log_scales[k, 0, points])
-            x[i] = kernels.means[k, 0, points] + scale * noise[:, i]
-            log_chance += kernels.log_shares[k, 0, points]
-            table[1 + i] = np.clip(x[i], -LARGEST_INPUT, LARGEST_INPUT)
-            units = np.arange(edges[i], edges[i + 1])
-            for layer in self.layers[:-1] if len(units) else ():
-                above = layer.shape[1]
-                sums = layer[np.concatenate([units, self.units + units])] @ table[:above]
-                table[above + units] = sums[: len(units)] * np.tanh(sums[len(units) :])
+        log_chance, filled = np.zeros(size), 1
+        for i, (output, *hidden) in enumerate(self._by_coordinate):
+            means, raw_scales, logits = (output @ table[:filled]).reshape(3, KERNELS, size)
+            log_shares = _log_shares(logits)
+            kernel = _choose(np.exp(log_shares), rng) if chosen is None else chosen[:, i]
+            places = kernel * size + points
+            x[i] = means.take(places) + np.exp(_log_scales(raw_scales.take(places))) * noise[:, i]
+            log_chance += log_shares.take(places)
+            table[filled], filled = _tamed(x[i]), filled + 1
+            for layer in hidden:
+                values, gates = (layer @ table[:filled]).reshape(2, -1, size)
+                np.multiply(values, np.tanh(gates), out=table[filled : filled + len(values)])
+                filled += len(values)
         return x.T, log_chance
 
+    @cached_property
+    def _by_coordinate(self) -> list[list[Singles]]:
+        """The weights of each coordinate's kernels, then of the units that it is the last input of.
+
+        They read a table whose rows are in the order in which drawing fills them.
+        """
+        ndim, order, stages = len(self.layers[-1]) // (3 * KERNELS), [0], []
+        last_inputs = _last_inputs(ndim, self.units)
+        for i in range(ndim):
+            stages.append([self.layers[-1][i::ndim, order]])
+            order.append(1 + i)
+            units = np.flatnonzero(last_inputs == i)
+            for layer in self.layers[:-1] if len(units) else ():
+                rows = np.zeros((2 * len(units), self.layers[-1].shape[1]), np.float32)
+                rows[:, : layer.shape[1]] = layer[np.concatenate([units, self.units + units])]
+                stages[-1].append(rows[:, order])
+                order += (layer.shape[1] + units).tolist()
+        return stages
+
     def _blank_table(self, size: int) -> Singles:
-        table = np.zeros((self.layers[-1].shape[1], size), np.float32)
+        table = np.empty((self.layers[-1].shape[1], size), np.float32)
         table[0] = 1
         return table
+
+
+def _tamed(x: Floats) -> Floats:
+    return np.minimum(np.maximum(x, -LARGEST_INPUT), LARGEST_INPUT)
 
 
 def as_columns(x: Floats) -> Singles:
@@ -167,4 +196,8 @@ def _last_inputs(ndim: int, units: int) -> Ints:
 
 
 def _choose(shares: Singles, rng: np.random.Generator) -> Ints:
-    return (shares[:-1].cumsum(axis=0) < rng.random(shares.shape[1:])).sum(axis=0)
+    left, chosen = rng.random(shares.shape[1:]), np.zeros(shares.shape[1:], int)
+    for share in shares[:-1]:
+        left -= share
+        chosen += left > 0
+    return chosen
