@@ -318,12 +318,11 @@ class Model:
         if n == 0:
             return np.zeros(0)
         caller, batch_size = self._caller("log_likelihood"), batch_size if self.vectorized else None
-        log_l = np.concatenate(
-            [
-                caller.numbers(take_rows(values, rows), batch_size or rows.stop - rows.start)
-                for rows in self._batches(n, batch_size, chunk)
-            ]
-        )[:n]
+        parts = [
+            caller.numbers(take_rows(values, rows), batch_size or rows.stop - rows.start)
+            for rows in self._batches(n, batch_size, chunk)
+        ]
+        log_l = (parts[0] if len(parts) == 1 else np.concatenate(parts))[:n]
         if log_l.dtype == bool:
             caller.fail("returned True or False instead of a number", values, 0)
         if lenient:
@@ -332,8 +331,8 @@ class Model:
             # The stand-in prior reaches points at which the density was never meant to work.
             log_l = np.where(log_l > FORBIDDEN_BELOW, log_l, -np.inf)
         # Compared before any conversion, since -1e30 in float32 is not -1e30.
-        if log_l.min() > FORBIDDEN_BELOW and log_l.max() < np.inf:
-            return log_l.astype(float, copy=False)
+        if log_l[log_l.argmin()] > FORBIDDEN_BELOW and log_l[log_l.argmax()] < np.inf:
+            return log_l.astype(float)
         forbidden = log_l <= FORBIDDEN_BELOW
         if not (log_l < np.inf).all():
             row = int(np.argmin(log_l < np.inf))

@@ -9,6 +9,10 @@ def row_sums(x: Floats) -> Floats:
     return x @ np.ones(x.shape[-1])
 
 
+def all_finite(x: Floats) -> bool:
+    return np.count_nonzero(np.isfinite(x)) == x.size
+
+
 @np.errstate(all="ignore")
 def finite_rows(x: Floats) -> Bools:
     return np.isfinite(row_sums(x.reshape(len(x), -1 if x.size else 0)))

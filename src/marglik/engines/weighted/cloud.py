@@ -9,7 +9,7 @@ import numpy as np
 from marglik.arrays import Floats
 from marglik.engines.contract import Target
 from marglik.numerics.gaussians import LOG_2PI, squared_norm
-from marglik.numerics.rows import finite_rows
+from marglik.numerics.rows import all_finite, finite_rows
 from marglik.numerics.weights import effective_size, resample
 
 COPY_DISCOUNT = 0.25
@@ -28,10 +28,9 @@ class Cloud:
     @classmethod
     def evaluate(cls, z: Floats, target: Target) -> "Cloud":
         """A row that is not finite lies outside the prior: it is forbidden and costs no call."""
-        inside = finite_rows(z)
-        if inside.all():
+        if all_finite(z):
             return cls(z, target(z), np.zeros(len(z)))
-        log_l = np.full(len(z), -np.inf)
+        inside, log_l = finite_rows(z), np.full(len(z), -np.inf)
         if inside.any():
             log_l[inside] = target(z.compress(inside, axis=0))
         z = z.copy()

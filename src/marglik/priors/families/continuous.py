@@ -1,5 +1,6 @@
 """Scalar priors whose quantiles have closed forms."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -94,15 +95,25 @@ class Uniform(Family):
     def _support(self) -> tuple[Any, Any]:
         return self.parameters[0], self.parameters[1]
 
+    @cached_property
+    def _interval(self) -> tails.Interval:
+        return tails.Interval(*self._support())
+
     def _quantile(self, z: Floats) -> Floats:
-        return tails.uniform(z, *self._support())
+        return self._interval.value(z)
 
     def _latent(self, x: Floats) -> Floats:
-        return tails.latent_of_uniform(x, *self._support())
+        return self._interval.latent(x)
 
     def _log_pdf(self, x: Floats) -> Floats:
-        low, high = self._support()
-        return -np.log(0.5 * high - 0.5 * low) - LOG_2
+        return -self._interval.log_width
+
+    def to_natural(self, z: Floats) -> tuple[Floats, Floats]:
+        return self.quantile(z), self._interval.log_slope(z)
+
+    def from_natural(self, x: Floats) -> tuple[Floats, Floats]:
+        z = self.latent(x)
+        return z, self._interval.log_slope(z)
 
     def widened(self, factor: float) -> Prior | None:
         low, high = self.parameters
@@ -135,33 +146,33 @@ class LogUniform(Family):
     def _support(self) -> tuple[Any, Any]:
         return self.parameters[0], self.parameters[1]
 
-    def _log_bounds(self) -> tuple[Any, Any]:
-        return np.log(self.parameters[0]), np.log(self.parameters[1])
+    @cached_property
+    def _interval(self) -> tails.Interval:
+        return tails.Interval(np.log(self.parameters[0]), np.log(self.parameters[1]))
 
     def _quantile(self, z: Floats) -> Floats:
         low, high = self.parameters
-        inset = np.exp((np.log(high) - np.log(low)) * special.ndtr(-np.abs(z)))
+        inset = np.exp(2 * self._interval.half * special.ndtr(-np.abs(z)))
         return np.where(z < 0, low * inset, high / inset)
 
     def _latent(self, x: Floats) -> Floats:
         low, high = self.parameters
         below, above = np.log1p((x - low) / low), np.log1p((high - x) / x)
-        z = special.ndtri(np.minimum(below, above) / (np.log(high) - np.log(low)))
+        z = special.ndtri(np.minimum(below, above) / (2 * self._interval.half))
         return np.where(below < above, z, -z)
 
     def _log_pdf(self, x: Floats) -> Floats:
-        low, high = self._log_bounds()
-        return -np.log(x) - np.log(high - low)
+        return -np.log(x) - self._interval.log_width
 
     def to_natural(self, z: Floats) -> tuple[Floats, Floats]:
-        low, high = self._log_bounds()
-        log_x = np.clip(tails.uniform(z, low, high), *_just_inside(low, high))
-        return log_x, log_normal_density(z) + np.log(high - low)
+        logs = self._interval
+        least, most = _just_inside(logs.low, logs.high)
+        return np.minimum(np.maximum(logs.value(z), least), most), logs.log_slope(z)
 
     def from_natural(self, x: Floats) -> tuple[Floats, Floats]:
-        low, high = self._log_bounds()
-        z = np.where((x > low) & (x < high), tails.latent_of_uniform(x, low, high), np.nan)
-        return z, log_normal_density(z) + np.log(high - low)
+        logs = self._interval
+        z = np.where((x > logs.low) & (x < logs.high), logs.latent(x), np.nan)
+        return z, logs.log_slope(z)
 
     def widened(self, factor: float) -> Prior:
         low, high = self.parameters

@@ -80,7 +80,8 @@ class Family(Prior):
     def with_parameters(self, parameters: Sequence[Any], shape: tuple[int, ...]) -> Self:
         """A copy with other arguments, which are already known to be valid."""
         twin = copy.copy(self)
-        twin.__dict__.pop("_inside", None)
+        for cached in ("_inside", "_interval"):
+            twin.__dict__.pop(cached, None)
         twin.parameters, twin.shape, twin.n_latent = tuple(parameters), shape, math.prod(shape)
         return twin
 
@@ -171,9 +172,9 @@ class Family(Prior):
         return self._where(mask, self.from_natural, points)
 
     def _where(self, mask: Bools, step: Callable[..., Any], given: Floats) -> tuple[Floats, Floats]:
-        shaped = given.reshape(len(given), *self.shape)
-        new, log_slope = (each.reshape(given.shape) for each in step(shaped))
-        if mask.all():
+        new, log_slope = step(given.reshape(len(given), *self.shape))
+        new, log_slope = new.reshape(given.shape), log_slope.reshape(given.shape)
+        if np.count_nonzero(mask) == len(mask):
             return new, log_slope
         return np.where(mask, new, given), np.where(mask, log_slope, 0.0)
 

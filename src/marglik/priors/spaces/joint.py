@@ -10,7 +10,7 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats, Values
 from marglik.errors import PriorError
-from marglik.numerics.rows import finite_rows
+from marglik.numerics.rows import all_finite, finite_rows
 from marglik.priors.base import as_prior, is_dependent
 from marglik.priors.batched import slopes_of_inputs
 from marglik.priors.families.family import Family, fused
@@ -194,11 +194,12 @@ class JointPrior(LatentSpace):
     def from_chart(self, points: Floats, mask: Bools) -> tuple[Floats, Floats]:
         """Latents, and the same log diagonal. A row outside the prior's support holds NaN."""
         latent, log_slope = self._convert(points, mask & self.has_natural, forward=False)
-        outside = ~finite_rows(latent)
-        if outside.any():
+        if not all_finite(latent):
+            outside = ~finite_rows(latent)
             latent[outside] = log_slope[outside] = np.nan
         return latent, log_slope
 
+    @np.errstate(all="ignore")
     def _convert(self, source: Floats, mask: Bools, forward: bool) -> tuple[Floats, Floats]:
         target, log_slope = np.array(source, dtype=float), np.zeros(source.shape)
 
@@ -207,18 +208,16 @@ class JointPrior(LatentSpace):
             converted = step(source[rows, columns], mask[columns])
             target[rows, columns], log_slope[rows, columns] = converted
 
-        with np.errstate(all="ignore"):
-            for block in self._blocks:
-                if mask[block.columns].any():
-                    convert(block.prior, slice(None), block.columns)
-            for name, prior in self._unfused.items():
-                if mask[self.columns[name]].any():
-                    convert(prior, slice(None), self.columns[name])
-            charted = [name for name in self._dependents if mask[self.columns[name]].any()]
-            if charted:
-                for name, parts in self._walk(source if forward else target, last=charted[-1]):
-                    for rows, prior in parts if name in charted else ():
-                        convert(prior, rows, self.columns[name])
+        for block in self._blocks:
+            if np.count_nonzero(mask[block.columns]):
+                convert(block.prior, slice(None), block.columns)
+        for name, prior in self._unfused.items():
+            if np.count_nonzero(mask[self.columns[name]]):
+                convert(prior, slice(None), self.columns[name])
+        if charted := [name for name in self._dependents if mask[self.columns[name]].any()]:
+            for name, parts in self._walk(source if forward else target, last=charted[-1]):
+                for rows, prior in parts if name in charted else ():
+                    convert(prior, rows, self.columns[name])
         return target, log_slope
 
     def _walk(self, latent: Floats, last: str) -> Iterator[tuple[str, list[Part]]]:

@@ -1,5 +1,6 @@
 """Maps from a standard normal latent that keep their precision in both tails."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -55,27 +56,45 @@ def latent_of_half_normal(x: Floats) -> Floats:
     return latent_of_tails(np.log(special.erf(x / ROOT_2)), special.log_ndtr(-x) + LOG_2)
 
 
-def uniform(z: Floats, low: Any, high: Any) -> Floats:
-    """Measured from the nearer end, or from the middle, which may be where floats are finest."""
-    half = 0.5 * high - 0.5 * low
-    size = np.abs(z)
-    x = np.where(np.signbit(z), low, high) - np.copysign(half * special.erfc(size / ROOT_2), z)
-    middle = low + half
-    if (np.abs(middle) < 0.5 * half).any() and (central := size < CENTRAL).any():
-        x = np.where(central, middle + half * _only(central, special.erf, z / ROOT_2), x)
-    return x
+class Interval:
+    """The map between latents and a uniform variable.
+
+    Values are measured from the nearer end, or from the middle if that is where floats are finest.
+    """
+
+    def __init__(self, low: Any, high: Any) -> None:
+        self.low, self.high, self.half = low, high, 0.5 * high - 0.5 * low
+        self.middle, self.log_width = low + self.half, np.log(self.half) + LOG_2
+        self._is_centred = bool((np.abs(self.middle) < 0.5 * self.half).any())
+
+    def value(self, z: Floats) -> Floats:
+        size = np.abs(z) / ROOT_2
+        x = np.where(np.signbit(z), self.low, self.high) - self.half * np.copysign(
+            special.erfc(size), z
+        )
+        if self._is_centred and np.count_nonzero(central := size < CENTRAL / ROOT_2):
+            x = np.where(central, self.middle + self.half * _only(central, _erf_of_latent, z), x)
+        return x
+
+    def latent(self, x: Floats) -> Floats:
+        """Not finite at the ends or beyond them."""
+        offset = (x - self.middle) / self.half
+        z = np.copysign(
+            special.ndtri(np.minimum(x - self.low, self.high - x) / self.half / 2), offset
+        )
+        if self._is_centred and np.count_nonzero(central := np.abs(offset) < CENTRAL):
+            z = np.where(central, ROOT_2 * _only(central, special.erfinv, offset), z)
+        return z
+
+    def log_slope(self, z: Floats) -> Floats:
+        return (self.log_width - LOG_ROOT_2PI) - 0.5 * z**2
 
 
-def latent_of_uniform(x: Floats, low: Any, high: Any) -> Floats:
-    half = 0.5 * high - 0.5 * low
-    offset = (x - (low + half)) / half
-    z = np.copysign(special.ndtri(0.5 * np.minimum(x - low, high - x) / half), offset)
-    if (np.abs(low + half) < 0.5 * half).any() and (central := np.abs(offset) < CENTRAL).any():
-        z = np.where(central, ROOT_2 * _only(central, special.erfinv, offset), z)
-    return z
+def _erf_of_latent(z: Floats) -> Floats:
+    return special.erf(z / ROOT_2)
 
 
-def _only(wanted: Bools, slow_function: np.ufunc, x: Floats) -> Floats:
+def _only(wanted: Bools, slow_function: Callable[[Floats], Floats], x: Floats) -> Floats:
     values = np.zeros(np.shape(x))
     values[wanted] = slow_function(x[wanted])
     return values

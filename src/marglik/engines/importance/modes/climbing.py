@@ -5,6 +5,7 @@ along it, so neither the scales nor the conditioning of a problem matter. The ba
 a full Hessian now and then, and by BFGS in product form between (Powell 1987; Coope 1989).
 """
 
+from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -22,6 +23,7 @@ CONVERGED_GAIN = 0.005  # nats that a Newton step may still promise
 LARGEST_GROWTH = 30.0  # of a basis vector, in one iteration
 LONGEST_VECTOR = 2.0  # in prior standard deviations
 MOST_FAILURES = 3
+STALLED_GAIN = 0.05  # nats in two renewals of the Hessian, or six steps: a crawl along a ridge
 STENCIL_FLOATS = 2_000_000
 
 
@@ -54,9 +56,12 @@ class Climbers:
         arrived, limit = np.zeros(len(self.y), bool), self.target.n_calls + calls
         ndim = len(self.chart)
         period = 1 + ndim // 4
+        earlier = deque([np.full(len(self.y), -np.inf)], maxlen=max(2 * period, 6))
         for iteration in range(iterations):
             arrived |= has_arrived(self.y, self.heights)
             active = ~arrived & ~self.converged & (self.failures < MOST_FAILURES)
+            active &= self.heights - earlier[0] > STALLED_GAIN
+            earlier.append(self.heights.copy())
             rows = np.flatnonzero(active & np.isfinite(self.heights))
             newton = self.nearly[rows] | (iteration % period == min(2, period - 1))
             cost = len(rows) * (2 * ndim + len(LINE_STEPS)) + newton.sum() * ndim * (ndim - 1) // 2

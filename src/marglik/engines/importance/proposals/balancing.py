@@ -11,7 +11,7 @@ import numpy as np
 from marglik.arrays import Floats
 from marglik.engines.importance.proposals.proposal import Part, Piece, Proposal
 from marglik.engines.weighted.cloud import Cloud
-from marglik.numerics.gaussians import Gaussians
+from marglik.numerics.weights import relative_terms
 from marglik.priors.spaces.space import LatentSpace
 
 HEAVIEST = 6.0  # log of a weight over the median
@@ -41,29 +41,15 @@ def balanced(space: LatentSpace, fitted: Proposal, spares: list[Piece], cloud: C
             kept.append(replace(piece, gaussians=gaussians))
         elif shares[useful := shares > SMALLEST_COMPONENT].sum() > SMALLEST_PIECE:
             kept.append(replace(piece, gaussians=gaussians[useful]))
-    others = [part for part in kept if not isinstance(part, Piece)]
-    return Proposal.of(
-        [*others, *_merged(Proposal(tuple(kept), fitted.reach).mixtures)], fitted.reach
-    )
-
-
-def _merged(pieces: list[Piece]) -> list[Piece]:
-    """Join the plain mixtures that share a chart, since each piece has a fixed cost."""
-    groups: dict[bytes | int, list[Piece]] = {}
-    for index, piece in enumerate(pieces):
-        groups.setdefault(index if piece.warps else piece.chart.tobytes(), []).append(piece)
-    return [
-        replace(group[0], gaussians=Gaussians.join([piece.gaussians for piece in group]))
-        for group in groups.values()
-    ]
+    return Proposal.of(kept, fitted.reach)
 
 
 def _least_variance(log_densities: Floats, fixed: Floats, cloud: Cloud) -> Floats:
     """Weights to add to `fixed`, to minimise the mean of p / q. It is convex (He & Owen 2014)."""
-    top = log_densities.max(axis=0)
-    densities, log_needs = np.exp(log_densities - top), cloud.log_w + cloud.log_p - top
+    top, ratios = relative_terms(log_densities)
+    densities, log_needs = ratios.astype(float), cloud.log_w + cloud.log_p - top
     # A point that no component reaches must not take all the weight.
-    ceiling = np.quantile(cloud.log_p - top, 0.5) + HEAVIEST
+    ceiling = np.median(cloud.log_p - top) + HEAVIEST
     needs = np.exp(np.minimum(log_needs, cloud.log_w + ceiling) - ceiling)
     spare = 1 - fixed.sum()
     weights = np.full(len(fixed), spare / len(fixed))

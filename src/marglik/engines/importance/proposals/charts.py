@@ -20,7 +20,7 @@ _bounded: WeakKeyDictionary[LatentSpace, Bools] = WeakKeyDictionary()
 
 def to_chart(space: LatentSpace, z: Floats, chart: Bools) -> tuple[Floats, Floats]:
     """Chart points, and the log Jacobian that turns their density into one over latents."""
-    if not chart.any():
+    if not np.count_nonzero(chart):
         return z, np.zeros(len(z))
     points, log_diagonal = space.to_chart(z, chart)
     return points, row_sums(log_diagonal)
@@ -42,7 +42,7 @@ def to_charts(space: LatentSpace, z: Floats, charts: list[Bools]) -> list[tuple[
 
 
 def from_chart(space: LatentSpace, points: Floats, chart: Bools) -> Floats:
-    return space.from_chart(points, chart)[0] if chart.any() else points
+    return space.from_chart(points, chart)[0] if np.count_nonzero(chart) else points
 
 
 def bounded_chart(space: LatentSpace) -> Bools:

@@ -13,7 +13,7 @@ from marglik.engines.importance.proposals.warps import LogOdds, Margins
 from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.clustering import clusters, from_shares, grow, responsibilities
 from marglik.numerics.gaussians import Gaussians, squared_norm
-from marglik.numerics.weights import log_sum
+from marglik.numerics.weights import log_mixture, log_sum
 from marglik.priors.spaces.space import LatentSpace
 
 HELD_OUT_SHARE = 0.15
@@ -71,8 +71,8 @@ def fit_pieces(
         recipes = list(dict.fromkeys([winner, recipes[0]]))  # clusters tend to share a shape
         piece = piece.scaled(log_mass)
         warped += [extra.scaled(log_mass + np.log(EXTRAPOLATED_SHARE)) for extra in extrapolated]
-        advantage = log_sum(piece.log_terms(space, cloud.z[test]), axis=0)
-        advantage -= log_sum(terms[members][:, test], axis=0)
+        advantage = log_mixture(piece.log_terms(space, cloud.z[test]))
+        advantage -= log_mixture(terms[members][:, test])
         share = _stacking_share(advantage, counts[test])
         if share > 0.3:
             kept[members] = np.log(1 - share)
@@ -104,7 +104,7 @@ def _fit_warped(
     pieces = [replace(piece, gaussians=mixture)]
     if (depth := _triangular_depth(piece)) and np.isfinite(cloud.log_l).all():
         pieces += _extrapolated(space, cloud, replace(piece, warps=piece.warps[:depth]))
-    return winner, pieces
+    return winner, [each.simplified() for each in pieces]
 
 
 def _triangular_depth(piece: Piece) -> int:

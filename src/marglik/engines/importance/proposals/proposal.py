@@ -90,6 +90,17 @@ class Piece:
     def normalised(self) -> "Piece":
         return self.scaled(-log_sum(self.log_weights))
 
+    def simplified(self) -> "Piece":
+        """The same density, with the warps taken into the Gaussians if they are all linear."""
+        means, roots = self.gaussians.means, self.gaussians.roots
+        for warp in reversed(self.warps):
+            if isinstance(warp, Triangular) and not warp.is_curved:
+                warp = warp.as_affine()
+            if not isinstance(warp, Affine):
+                return self
+            means, roots = warp.inverse(means), warp.root @ roots
+        return Piece(self.chart, (), Gaussians.of(self.log_weights, means, roots))
+
     def to_base(self, space: LatentSpace, z: Floats) -> tuple[Floats, Floats]:
         return self.warped(*to_chart(space, z, self.chart))
 
@@ -127,6 +138,20 @@ class Piece:
 
 
 Part = Piece | OtherPart
+
+
+def _merged(parts: Sequence[Part]) -> list[Part]:
+    """Join the plain mixtures that share a chart, since each piece has a fixed cost."""
+    merged: list[Part] = []
+    plain: dict[bytes, list[Piece]] = {}
+    for part in parts:
+        if isinstance(part, Piece) and not part.warps:
+            plain.setdefault(part.chart.tobytes(), []).append(part)
+        else:
+            merged.append(part)
+    for group in plain.values():
+        merged.append(Piece(group[0].chart, (), Gaussians.join([each.gaussians for each in group])))
+    return merged
 
 
 class Located(NamedTuple):
@@ -174,7 +199,7 @@ class Proposal:
     @classmethod
     def of(cls, pieces: Sequence[Part], reach: Floats) -> "Proposal":
         total = log_sum(np.concatenate([piece.log_weights for piece in pieces]))
-        return cls(tuple(piece.scaled(-total) for piece in pieces), reach)
+        return cls(tuple(piece.scaled(-total) for piece in _merged(pieces)), reach)
 
     @cached_property
     def log_weights(self) -> Floats:

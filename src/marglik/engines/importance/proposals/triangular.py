@@ -17,6 +17,7 @@ from marglik.engines.importance.proposals.conditionals import (
     gram_of,
     solve,
 )
+from marglik.engines.importance.proposals.warps import Affine
 
 RANGE_MARGIN = 0.6  # curves are held constant this far beyond the sample's range
 ORDERING_ROWS = 600
@@ -75,6 +76,10 @@ class Triangular:
     @cached_property
     def _unmixing(self) -> Floats:
         return np.linalg.inv(np.eye(len(self.order)) - self.linear)[self.order.argsort()]
+
+    def as_affine(self) -> Affine:
+        """The map without its curves."""
+        return Affine.of(self._unmixing @ self.offsets, self._unmixing * np.exp(self.log_scales))
 
     @property
     def scale_columns(self) -> Ints:
