@@ -67,6 +67,7 @@ CASES = {
     "Gaussian, step of 0.6 sd": (1, lambda r: noisy(r, steps(0, 0.6))),
     "Gaussian, steps of 1 sd": (2, lambda r: noisy(r, steps(0, 1, 0))),
     "Gaussian, step of 2 sd in 20": (1, lambda r: noisy(r, steps(0, 2, n=20))),
+    "Gaussian, two rises of 1 sd": (2, lambda r: noisy(r, steps(0, 1, 2))),
     "Gaussian, sd up by half": (1, lambda r: r.normal(0, steps(1, 1.5))),
     "Gaussian, 6 raised by 3 sd": (2, lambda r: raised(r, 300, 6, 3)),
     "Gaussian, 4 raised by 6 sd": (2, lambda r: raised(r, 300, 4, 6)),
@@ -116,6 +117,7 @@ CASES = {
     "random walk, 60 values": (0, lambda r: autoregressive(r, 1, 60)),
     "yes/no in streaks": (0, lambda r: autoregressive(r, 0.8) > 0),
     "ramp, then level": (0, lambda r: noisy(r, np.minimum(np.arange(300), 150) / 30)),
+    "level, then ramp": (0, lambda r: noisy(r, np.maximum(np.arange(300) - 190, 0) / 40)),
     "events, growing rate": (0, lambda r: events(r, np.linspace(1, 10, 100))),
     "events, in clusters of 3": (0, lambda r: clusters(r, 3)),
 }

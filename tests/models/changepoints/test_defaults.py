@@ -182,3 +182,17 @@ def test_a_result_is_saved_and_its_prior_on_the_count_changed(rng, tmp_path):
     other = ml.models.changepoints(values=values, count=range(3))
     changed = ml.load(tmp_path / "result.mlk").with_prior(other.prior)
     assert changed.log_z == pytest.approx(other.exact_log_z, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "least", "most"),
+    [
+        ("trend of 1.5 sd", 15, 20),
+        ("ramp, then level", 18, 20),
+        ("level, then ramp", 15, 20),
+        ("Gaussian, step of 0.6 sd", 0, 3),
+    ],
+)
+def test_how_many_of_twenty_gentle_changes_are_untrusted(name, least, most):
+    results = [case(name, np.random.default_rng(seed)) for seed in range(20)]
+    assert least <= sum(not each.trusted for each in results) <= most

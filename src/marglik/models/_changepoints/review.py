@@ -14,9 +14,13 @@ from marglik.verdict import Caveat
 LARGEST_ERROR = 0.05
 # Standard errors by which slopes within segments must follow the steps: together, or one alone.
 ALIGNED_SLOPES, LONE_SLOPE = 3.0, 5.0
-# In chi-squared: what choosing a step's place costs beyond BIC's log n for its level; by how much
-# a rival must beat the steps; and how much a step must explain to be one in level, not in scatter.
-PLACE_PENALTY, RIVAL_ADVANTAGE, LEAST_STEP = 5.0, 5.0, 6.0
+# In chi-squared: what choosing a sine's period costs beyond BIC's log n; by how much a rival must
+# beat the steps; and how much a step must explain to be one in level, not in scatter.
+PERIOD_PENALTY, RIVAL_ADVANTAGE, LEAST_STEP = 5.0, 5.0, 6.0
+# A trend is the commonest rival, and needs less. At 0, a faint true step would often be doubted.
+TREND_ADVANTAGE = 4.0
+# Where a trend may begin or end, as time runs from -1 to 1.
+BENDS = (-0.5, -0.25, 0.0, 0.25, 0.5)
 # Against a sine, only this many steps pay for their levels. More may repeat, as the sine does.
 FREE_LEVELS = 2
 OVERSAMPLING = 8  # of the periodogram
@@ -205,7 +209,7 @@ def _slopes_follow(steps: Staircase, residuals: Floats) -> bool:
 
 
 def _drift_fits_better(steps: Staircase) -> bool:
-    """Whether a cubic, a sine, or a level that wanders as AR(1), beats the steps by BIC.
+    """Whether a trend, a cubic, a sine, or a level that wanders as AR(1), beats the steps by BIC.
 
     Steps are placed to flatten their segments, so they hide a gentle drift from the residuals.
     """
@@ -221,19 +225,41 @@ def _drift_fits_better(steps: Staircase) -> bool:
     roots = steps.by_row(variances**-0.5)
     y = steps.values - np.median(steps.values)
     x = np.interp(steps.times, steps.times[[0, -1]], [-1, 1])
-    rivals = [[x], [x, x * x], [x, x * x, x * x * x], [np.append(y[0], y[:-1])]]
 
     def score(columns: list[Floats]) -> float:
         design = np.column_stack([roots, *(each * roots for each in columns)])
         misfit = np.sum((y * roots - design @ np.linalg.lstsq(design, y * roots)[0]) ** 2)
         return n * np.log(max(misfit, 1e-300)) + len(columns) * np.log(n)
 
-    to_beat = n * np.log(squares @ roots**2) + count * PLACE_PENALTY
-    to_beat += count * np.log(n)
-    seasonal = score(_strongest_wave(y)) + PLACE_PENALTY
+    misfit = squares @ roots**2
+    to_beat = n * np.log(misfit) + count * np.log(n)
+    to_beat -= 2 * _log_occam_of_places(steps, roots**2 * n / misfit, jumps > LEAST_STEP)
+    bent = [score([side(x, at)]) for at in BENDS for side in (np.minimum, np.maximum)]
+    trend = min(score([x]), -2 * special.logsumexp(np.divide(bent, -2), b=1 / len(bent)))
+    seasonal = score(_strongest_wave(y)) + PERIOD_PENALTY
     seasonal += (1 + max(count - FREE_LEVELS, 0)) * np.log(n)
-    best = min(seasonal, *map(score, rivals))
-    return bool(count > 0 and best < min(to_beat, score([])) - RIVAL_ADVANTAGE)
+    curve = min(seasonal, score([x, x * x]), score([x, x * x, x * x * x]))
+    wandering = score([np.append(y[0], y[:-1])])  # It needs no advantage: on true steps it is poor.
+    best = min(trend + TREND_ADVANTAGE, curve + RIVAL_ADVANTAGE, wandering)
+    return bool(count > 0 and best < min(to_beat, score([])))
+
+
+def _log_occam_of_places(steps: Staircase, weights: Floats, counted: Bools) -> float:
+    """The likelihood of the `counted` cuts over their prior places, relative to where they are.
+
+    Each is moved between its neighbours, under Green's (1995) prior. The best place of a step on a
+    slope owes much to the noise, and this takes that gain back.
+    """
+    n, cuts = len(weights), steps.firsts[1:-1][counted]
+    lengths = np.diff(cuts, prepend=0, append=n)
+    total = special.gammaln(2 * len(cuts) + 2) + np.log(lengths / n).sum()
+    for at in np.flatnonzero(counted):
+        start, cut, stop = steps.firsts[at : at + 3]
+        own, values = weights[start:stop], steps.values[start:stop]
+        sums = (own * (values - np.average(values, weights=own))).cumsum()[:-1]
+        explained = sums**2 * (1 / own.cumsum()[:-1] + 1 / own[::-1].cumsum()[-2::-1])
+        total += special.logsumexp((explained - explained[cut - start - 1]) / 2) - np.log(n)
+    return float(total)
 
 
 def _strongest_wave(values: Floats) -> list[Floats]:
