@@ -2,10 +2,13 @@
 
 python -m benchmarks.peaks [--peaks 30] [--channels 5000] [--tol 1] [--seed 0]
 python -m benchmarks.peaks --gamma    three lines of a real spectrum; needs MARGLIK_DATA
+python -m benchmarks.peaks --clean 8  the warnings on so many small, clean spectra of each kind
 """
 
 import argparse
 import time
+import warnings
+from collections import Counter
 
 import numpy as np
 
@@ -14,6 +17,18 @@ from benchmarks.suite.case import read_data
 
 WIDTHS = (8, 30)  # full widths at half maximum, in channels
 HEIGHTS = (5, 50)  # in units of the noise
+# Kind -> the centres, widths and heights of lines in 100 channels, and options that fit them.
+CLEAN = {
+    "no line": ([], [], [], {}),
+    "faint": ([50], [6], [3], {}),
+    "three lines": ([20, 50, 80], [4, 8, 6], [10, 30, 6], {}),
+    "blend": ([46, 54], [7, 9], [20, 12], {}),
+    "two channels wide": ([30, 70], [2, 2.5], [12, 20], {}),
+    "broad": ([50], [22], [15], {}),
+    "near an end": ([9, 60], [8, 6], [15, 10], {}),
+    "counts": ([30, 65], [6, 10], [25, 60], {"noise": "poisson"}),
+    "rounded": ([50], [18], [20], {}),
+}
 
 
 def spectrum(n_peaks: int, n_channels: int, rng: np.random.Generator):
@@ -36,6 +51,23 @@ def gamma(seed: int) -> None:
     print(f"{time.process_time() - start:.1f} CPU seconds, {result.n_calls:,} calls")
 
 
+def clean(seeds: range, tol: float, max_time: float | None) -> None:
+    """The model is true of these spectra, so each warning is a false alarm."""
+    warnings.simplefilter("ignore", ml.UntrustedResultWarning)
+    x = np.arange(100.0)
+    for kind, (centres, widths, heights, options) in CLEAN.items():
+        codes = Counter()
+        for seed in seeds:
+            rng = np.random.default_rng(seed)
+            places = np.add(centres, rng.uniform(-1, 1, len(centres)))
+            mean = 20 + x / 30 + 0.5 ** (4 * ((x[:, None] - places) / widths) ** 2) @ heights
+            y = rng.poisson(mean) if options else rng.normal(mean)
+            model = ml.models.peaks(x, y.round() if kind == "rounded" else y, **options)
+            result = ml.evidence(model, tol=tol, rng=seed, max_time=max_time)
+            codes.update(each.code for each in result.warnings)
+        print(f"{kind:20} {dict(codes) or 'no warnings'}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peaks", type=int, default=30)
@@ -45,7 +77,11 @@ def main() -> None:
     parser.add_argument("--known-noise", action="store_true")
     parser.add_argument("--max-time", type=float)
     parser.add_argument("--gamma", action="store_true")
+    parser.add_argument("--clean", type=int, metavar="SEEDS")
     args = parser.parse_args()
+    if args.clean:
+        clean(range(args.seed, args.seed + args.clean), args.tol, args.max_time)
+        return
     if args.gamma:
         gamma(args.seed)
         return

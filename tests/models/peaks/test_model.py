@@ -8,6 +8,7 @@ import pytest
 from scipy import special, stats
 
 import marglik as ml
+from marglik.models._peaks.review import is_saturated
 
 pytestmark = pytest.mark.filterwarnings("ignore::marglik.UntrustedResultWarning")
 
@@ -200,6 +201,13 @@ def test_overdispersed_counts_and_a_saturated_line_are_noticed():
     counts = np.random.default_rng(0).poisson(mean)
     assert review_codes(4 * counts, 4 * mean, noise="poisson") == ["excess_scatter"]
     assert review_codes(np.minimum(mean + noise(), 150), np.minimum(mean, 150)) == ["saturated"]
+
+
+@pytest.mark.parametrize("sd", [1, 2, 5])
+def test_whole_numbers_that_tie_by_chance_are_not_saturated(sd):
+    spectra = np.random.default_rng(0).normal(20 * sd * gaussian(X, 5, 2), sd, (2000, len(X)))
+    assert sum(map(is_saturated, spectra.round())) <= 4
+    assert all(map(is_saturated, np.minimum(spectra.round(), 10 * sd)))
 
 
 def test_data_without_noise_raise_no_alarm():

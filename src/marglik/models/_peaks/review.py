@@ -26,8 +26,9 @@ UNEVEN_RATIO, UNEVEN_CHANCE = 2.0, 0.001
 DIP_RATIO, DIP_NOISES = 2.5, 6.0
 # The count is cut short if this much of its posterior is at the limit.
 CROWDED = 0.05
-# The top of a peak is clipped if this many neighbours equal it, where few other neighbours tie.
-CLIPPED_CHANNELS, FEW_TIES = 3, 0.2
+# The top of a peak is clipped if this many neighbours equal it, and if the run is this unlikely
+# at the rate at which other neighbours tie, as whole numbers do.
+CLIPPED_CHANNELS, TIED_CHANCE = 3, 0.001
 
 SMOOTHED = Caveat(
     "correlated_noise",
@@ -66,11 +67,10 @@ def is_smoothed(y: Floats) -> bool:
 
 
 def is_saturated(y: Floats) -> bool:
-    tops = np.convolve(y == y.max(), np.ones(CLIPPED_CHANNELS), "valid")
-    rest = y[y < y.max()]
-    return bool(
-        tops.max() == CLIPPED_CHANNELS and (np.diff(rest) == 0).sum() < FEW_TIES * len(rest)
-    )
+    below = np.flatnonzero(y < y.max())
+    run = np.diff(below, prepend=-1, append=len(y)).max() - 1
+    ties = (np.diff(y[below]) == 0).sum() / len(below) if len(below) else 1
+    return bool(run >= CLIPPED_CHANNELS and ties ** (run - 1) < TIED_CHANCE)
 
 
 @dataclass(frozen=True, eq=False)
