@@ -200,3 +200,51 @@ def test_the_summary_says_what_the_search_covered():
     for shown in (result, ml.Comparison({"a": result, "b": made.null_result()})):
         assert "less than about 1 part in 4,900 of" in " ".join(str(shown).split())
     assert "basin" not in str(made.null_result())
+
+
+def broad_line(width, louder_at):
+    """A line at 25, whose wing is still falling at 50, and perhaps a louder one further on."""
+    x = np.arange(-100.0, 500.0, 4)
+
+    def line(at):
+        return np.exp(-0.5 * ((x - at) / width) ** 2)
+
+    def log_l(centre):
+        return -2 * np.square(line(25) + 2 * line(louder_at) - line(centre[:, None])).sum(axis=1)
+
+    model = ml.Model({"x": ml.Uniform(1, 50)}, lambda p: log_l(p["x"]), vectorized=True)
+    return made.sampled(model, scale=0.2, n=4000), log_l
+
+
+@pytest.mark.parametrize("width", [8, 10, 14, 20, 40])
+@pytest.mark.parametrize("high", [400, 1e5])
+def test_a_louder_line_that_gives_no_sign_inside_the_old_prior(width, high):
+    result, log_l = broad_line(width, louder_at=300)
+    assert log_z(log_l, 1, 400) > result.log_z + 10
+    declined(result, {"x": ml.Uniform(1, high)})
+
+
+@pytest.mark.parametrize("width", [8, 10, 14])
+def test_a_wing_that_has_begun_to_level_off_stops_a_sweep_and_a_loaded_result(width):
+    result = pickle.loads(pickle.dumps(broad_line(width, louder_at=300)[0]))
+    assert codes(declined(result, {"x": ml.Uniform(1, 400)})) == {"prior_past_plateau"}
+
+
+def test_a_broad_line_is_widened_where_the_new_ground_is_seen_to_be_empty():
+    result, log_l = broad_line(20, louder_at=1e6)
+    assert_agrees(result.with_prior({"x": ml.Uniform(1, 150)}), log_z(log_l, 1, 150))
+
+
+def test_only_the_user_s_own_prior_takes_the_likelihood_off_its_ground():
+    asked = []
+
+    def log_l(p):
+        asked.append(p["x"].max())
+        if asked[-1] > 1:
+            raise ValueError("out of the table")
+        return -200 * (p["x"] - 0.5) ** 2
+
+    result = made.sampled(ml.Model({"x": ml.Uniform(0, 1)}, log_l, vectorized=True), scale=0.15)
+    assert result.sensitivity(factors=[3])[0].trusted.all()
+    assert max(asked) <= 1
+    assert codes(declined(result, {"x": ml.Uniform(0, 3)})) == {"prior_past_search"}

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from marglik.arrays import Bools, Floats
+from marglik.arrays import Bools, Floats, Ints
 from marglik.errors import MarglikError
 from marglik.model import Model
 from marglik.priors.families.discrete import Categorical
@@ -29,7 +29,11 @@ TAIL = np.array([2.4, 2.8, 3.2, SEARCHED_LATENT])
 LATENTS = np.concatenate([-TAIL[::-1], ndtri(np.linspace(0.02, 0.98, 28) ** 1.1), TAIL])
 BEYOND_THE_BEST = np.array([-1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5])
 OUTER_STEPS = 3
-LEAST_SHARE_OF_PACE = 0.5
+# A normal's log L only steepens, and a line's eases off as it nears its floor. A Cauchy's eases off
+# too, but keeps its pace, which shows by this many times the distance at which it was steepest.
+LEAST_SHARE_OF_SLOPE, LEAST_SHARE_OF_PACE, HEAVY_TAIL_REACH = 0.98, 0.8, 3.0
+# A loading's pace settles below its fastest. A Lorentzian line's dies as 1 / distance or faster.
+LEAST_SETTLED_SHARE, MOST_SETTLED_POWER = 0.25, 0.85
 # The log of an sd, a variance or a rate levels off at one of these rates as that quantity vanishes.
 # All the ground beyond is then one point, at which the model has lost a part, and hides no peak.
 RATES_OF_A_LOG, RATE_PRECISION = (0.5, 1.0, 2.0), 0.05
@@ -64,7 +68,7 @@ def traced(model: Model, posterior: Posterior, batch_size: int | None) -> Landsc
     if not isinstance(space, JointPrior) or not len(posterior) or not space.ndim:
         return None
     chosen = {
-        name: np.unique(np.linspace(part.start, part.stop - 1, MOST_ELEMENTS).astype(int))
+        name: chosen_columns(part)
         for name, part in space.columns.items()
         if not isinstance(space.entries[name], Categorical)
     }
@@ -94,6 +98,10 @@ def traced(model: Model, posterior: Posterior, batch_size: int | None) -> Landsc
     except MarglikError:
         return None
     return Landscape(has_one_peak, falls)
+
+
+def chosen_columns(part: slice) -> Ints:
+    return np.unique(np.linspace(part.start, part.stop - 1, MOST_ELEMENTS).astype(int))
 
 
 def _is_unchanged(model: Model, best: Floats, log_l: float, batch_size: int | None) -> bool:
@@ -129,21 +137,32 @@ def _examined(trace: Callable[[Floats], Floats]) -> tuple[bool, list[bool]]:
 def _line(
     model: Model, best: Floats, name: str, column: int, batch_size: int | None, grid: Floats
 ) -> Floats:
-    """(2, points): a place along one latent, and log L there. Discrete values come once each."""
+    """(3, points): a place along one latent, log L there, and the place on a linear scale."""
     space: Any = model.space
     around = best[0, column] + BEYOND_THE_BEST
     is_far = np.abs(best[0, column]) > TAIL[0]
     latents = np.unique(np.append(grid, around if is_far else best[0, column]))
     points = np.repeat(best, len(latents), axis=0)
     points[:, column] = latents
+    places, linear, moves = places_along(space, name, column, points)
+    return np.array([places, model.evaluate(points[moves], batch_size=batch_size), linear])
+
+
+def places_along(
+    space: JointPrior, name: str, column: int, points: Floats
+) -> tuple[Floats, Floats, Bools]:
+    """Places along one latent, on the prior's scale and a linear one, and the points they are of.
+
+    Discrete values come once each.
+    """
     own = space.values(points)[name].reshape(len(points), -1)
     moves = np.append(True, (own[1:] != own[:-1]).any(axis=1))
     places = own[moves, min(column - space.columns[name].start, own.shape[1] - 1)].astype(float)
-    if not (np.diff(places) > 0).all():  # As on a sphere.
-        places = latents[moves]
-    elif getattr(space.entries[name], "natural", None) == "log":
-        places = np.log(places)
-    return np.array([places, model.evaluate(points[moves], batch_size=batch_size)])
+    latents = points[moves, column]
+    if not (np.diff(places) * np.sign(np.diff(latents)) > 0).all():  # As on a sphere.
+        return latents, latents, moves
+    is_log = getattr(space.entries[name], "natural", None) == "log"
+    return np.log(places) if is_log else places, places, moves
 
 
 @np.errstate(invalid="ignore")
@@ -160,7 +179,7 @@ def _has_one_peak(log_l: Floats) -> bool:
 
 
 @np.errstate(all="ignore")
-def _falls(places: Floats, log_l: Floats) -> bool:
+def _falls(places: Floats, log_l: Floats, linear: Floats) -> bool:
     """Whether log L is still going down at the end of a line, and has not levelled off."""
     top = int(log_l.argmax())
     distances, log_l = np.abs(places[top:] - places[top]), log_l[top:]
@@ -174,12 +193,23 @@ def _falls(places: Floats, log_l: Floats) -> bool:
     slopes = drops / np.diff(distances)
     # Nats lost as the distance grows by e. It never shrinks for a normal, nor for a Cauchy.
     paces = slopes * middles
-    return bool(paces[-1] >= LEAST_SHARE_OF_PACE * paces.max()) or _levels_as_a_log(
-        distances, log_l
+    is_steepening = any(
+        each[-1] >= LEAST_SHARE_OF_SLOPE * each.max()
+        for each in (slopes, drops / np.abs(np.diff(linear[top:])))
     )
+    is_far = distances[-1] >= HEAVY_TAIL_REACH * middles[slopes.argmax()]
+    is_heavy_tail = is_far and _keeps_pace(middles, paces)
+    return bool(is_steepening or is_heavy_tail) or levels_as_a_log(distances, log_l)
 
 
-def _levels_as_a_log(distances: Floats, log_l: Floats) -> bool:
+def _keeps_pace(distances: Floats, paces: Floats) -> bool:
+    if paces[-1] >= LEAST_SHARE_OF_PACE * paces.max():
+        return True
+    power = np.log(paces[-2] / paces[-1]) / np.log(distances[-1] / distances[-2])
+    return bool(paces[-1] >= LEAST_SETTLED_SHARE * paces.max() and power <= MOST_SETTLED_POWER)
+
+
+def levels_as_a_log(distances: Floats, log_l: Floats) -> bool:
     kept = [len(distances) - 1]
     for at in range(len(distances) - 2, -1, -1):
         if len(kept) < RATE_POINTS and distances[kept[0]] - distances[at] >= LEAST_LOG_STEP:

@@ -41,11 +41,12 @@ class Result(ResultRecord):
     """
 
     def with_prior(self, priors: Mapping[str, Any]) -> "Result":
-        """The result under other priors for the named entries, from the stored draws alone.
+        """The result under other priors for the named entries, from the stored draws.
 
         It has its own error and verdict: it is untrusted when the draws cannot support the change.
+        A wider prior is checked with a few calls of the likelihood on the ground that it adds.
         """
-        result = reweight.with_prior(self, priors)
+        result = reweight.with_prior(self, priors, looks=True)
         warn_if_untrusted(result)
         return result
 

@@ -3,13 +3,14 @@
 Z' / Z is the posterior mean of the ratio of the new prior to the old.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from marglik.arrays import Floats
+from marglik.arrays import Bools, Floats
 from marglik.errors import InputError, PriorError
 from marglik.numerics.weights import effective_size, log_sum, normalised, pareto_k
 from marglik.priors.atoms.entry import Atoms
@@ -18,7 +19,7 @@ from marglik.priors.rows import take_rows
 from marglik.results.posterior import Posterior
 from marglik.results.prior_record import PriorRecord
 from marglik.results.record import ResultRecord
-from marglik.results.reweighting import doubts, new_ground, normaliser, reach
+from marglik.results.reweighting import doubts, lookout, new_ground, normaliser, reach
 from marglik.results.reweighting.row_priors import RowPrior, log_density, row_priors
 from marglik.text.words import listed
 from marglik.verdict import Caveat
@@ -36,8 +37,11 @@ PARTICLE_BLOCKS = 16
 Record = TypeVar("Record", bound=ResultRecord)
 
 
-def with_prior(result: Record, priors: Mapping[str, Any]) -> Record:
-    """Always works from the original run, so that a chain of changes equals their union."""
+def with_prior(result: Record, priors: Mapping[str, Any], looks: bool = False) -> Record:
+    """Always works from the original run, so that a chain of changes equals their union.
+
+    With `looks`, the likelihood may be called on ground that only the new priors allow.
+    """
     origin = result.original
     changes = _changes(result, priors)
     if not changes:
@@ -60,12 +64,14 @@ def with_prior(result: Record, priors: Mapping[str, Any]) -> Record:
     if np.isfinite(shift):
         log_weights -= shift
         (k, caveats), unseen = _judge_weights(drawn, log_weights, changes), 0.0
+        posterior = _reweighted(drawn, log_weights, log_priors)
+        entries = {name: record.prior for name, record in changes.items()}
+        look = partial(lookout.doubt, origin, entries, posterior) if looks else lambda *_: None
         for name, record in changes.items():
             pairs = zip(before.get(name, ()), after[name], strict=False)
-            share, more = _judge_reach(origin, name, record.prior, pairs, log_weights)
+            share, more = _judge_reach(origin, name, record.prior, pairs, log_weights, look)
             unseen, caveats = unseen + share, caveats + more
         log_z, error = origin.log_z + shift, float(np.hypot(_error(origin, log_weights, k), unseen))
-        posterior = _reweighted(drawn, log_weights, log_priors)
     records = {**origin.priors, **changes}
     correction, correction_error, more = normaliser.renormalised(origin, records)
     log_z, error = log_z + correction, float(np.hypot(error, correction_error))
@@ -161,6 +167,7 @@ def _judge_reach(
     entry: Any,
     pairs: Iterable[tuple[RowPrior, RowPrior]],
     log_weights: Floats,
+    look: Callable[[str, Bools], str | None],
 ) -> tuple[float, list[Caveat]]:
     """The nats of evidence that may lie beyond the draws, and any verdict against the change."""
     drawn, old_entry = origin.posterior, _old_entry(origin, name)
@@ -180,7 +187,7 @@ def _judge_reach(
         if reach.reaches_further(old, new):
             wider = True
             if (sides := new_ground.sides_reached(old, new, weights)).any():
-                reasons.append(new_ground.doubt(origin, name, sides))
+                reasons.append(new_ground.doubt(origin, name, sides) or look(name, sides))
             log_unseen = np.logaddexp(
                 log_unseen, reach.log_unseen_share(old, new, drawn.weights, log_weights)
             )
