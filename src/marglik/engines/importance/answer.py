@@ -15,6 +15,7 @@ from marglik.engines.weighted.cloud import Cloud, log_prior
 from marglik.engines.weighted.given_draws import resembles
 from marglik.engines.weighted.running_estimate import RunningEstimate
 from marglik.numerics.gaussians import Gaussians
+from marglik.numerics.rows import median
 from marglik.priors.spaces.space import LatentSpace
 from marglik.verdict import Caveat
 
@@ -157,7 +158,7 @@ def _from_tally(estimate: RunningEstimate, state: State) -> Answer:
 def _height_to_go(state: State) -> float:
     """An unseen peak may top the survey's best point by as much as that tops its median."""
     log_l = state.search.survey.kept.log_l
-    return float(1 + log_l.max() - np.median(log_l)) if len(log_l) > 1 else np.inf
+    return float(1 + log_l.max() - median(log_l)) if len(log_l) > 1 else np.inf
 
 
 def _unsearched_error(state: State) -> float:
@@ -172,4 +173,4 @@ def _unsearched_error(state: State) -> float:
     if not len(log_l):
         return np.inf
     top = peaks.log_l.max(initial=log_l.max())
-    return max(1 + peaks.z.shape[1] / 10, float(np.sqrt(2 * (top - np.median(log_l)))))
+    return max(1 + peaks.z.shape[1] / 10, float(np.sqrt(2 * (top - median(log_l)))))

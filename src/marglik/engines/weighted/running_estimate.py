@@ -1,6 +1,7 @@
 """A running importance sampling estimate, in bounded memory."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -51,7 +52,7 @@ class RunningEstimate:
     def log_z(self) -> float:
         return self.log_total - float(np.log(max(self.n, 1)))
 
-    @property
+    @cached_property
     def effective_size(self) -> float:
         if not self.n_allowed:
             return 0.0

@@ -42,6 +42,7 @@ class Climbers:
         self.unit = np.where(chart, np.abs(ends[3] - ends[2]) / 1.7, 1.0)
         self.converged, self.failures = np.zeros(len(y), bool), np.zeros(len(y), int)
         self.nearly, self.ran_out = np.zeros(len(y), bool), False
+        self._pairs = np.tri(len(chart), k=-1, dtype=bool).T.nonzero()
         self.last_step, self.last_gradient = np.zeros_like(y), np.zeros_like(y)
 
     def height_at(self, y: Floats, rows: Ints) -> Floats:
@@ -55,16 +56,16 @@ class Climbers:
         """Climb; returns which climbers were stopped because `has_arrived` at a known peak."""
         arrived, limit = np.zeros(len(self.y), bool), self.target.n_calls + calls
         ndim = len(self.chart)
-        period = 1 + ndim // 4
+        period, pairs = 1 + ndim // 4, ndim * (ndim - 1) // 2
         earlier = deque([np.full(len(self.y), -np.inf)], maxlen=max(2 * period, 6))
         for iteration in range(iterations):
             arrived |= has_arrived(self.y, self.heights)
             active = ~arrived & ~self.converged & (self.failures < MOST_FAILURES)
             active &= self.heights - earlier[0] > STALLED_GAIN
             earlier.append(self.heights.copy())
-            rows = np.flatnonzero(active & np.isfinite(self.heights))
+            rows = active.nonzero()[0]
             newton = self.nearly[rows] | (iteration % period == min(2, period - 1))
-            cost = len(rows) * (2 * ndim + len(LINE_STEPS)) + newton.sum() * ndim * (ndim - 1) // 2
+            cost = len(rows) * (2 * ndim + len(LINE_STEPS)) + np.count_nonzero(newton) * pairs
             self.ran_out = self.target.n_calls + cost > limit
             if not len(rows) or self.ran_out:
                 break
@@ -79,22 +80,30 @@ class Climbers:
 
     def _renew_bases(self, rows: Ints, newton: Bools) -> Floats:
         """Returns the gradient along the new bases."""
-        y, heights, bases = self.y[rows], self.heights[rows, None], self.bases[rows]
+        y, heights, bases = self.y[rows], self.heights[rows][:, None], self.bases[rows]
         # Large heights are coarsely rounded, so they need longer differences.
         h = np.maximum(DIFFERENCE_STEP, 1e-6 * np.sqrt(np.abs(heights)))
         offsets = h[:, :, None] * bases.swapaxes(1, 2)
         sides = np.array([y[:, None] + offsets, y[:, None] - offsets])
         up, down = self.height_at(sides, rows) - heights
         inside = np.isfinite(up) & np.isfinite(down)
-        uphill = np.where(up > 0, up, np.where(down > 0, -down, 0.0))
-        gradient = np.where(inside, (up - down) / 2, uphill) / h
-        curvature = np.where(inside, -(up + down) / h**2, 25.0)
+        gradient, curvature, is_inside = (
+            (up - down) / (2 * h),
+            (up + down) / -(h**2),
+            inside.all(axis=1),
+        )
+        if np.count_nonzero(is_inside) < len(rows):
+            uphill = np.where(up > 0, up, np.where(down > 0, -down, 0.0))
+            gradient, curvature = (
+                np.where(inside, gradient, uphill / h),
+                np.where(inside, curvature, 25.0),
+            )
 
-        change = self._quasi_newton(rows, gradient, curvature)
-        is_inside = inside.all(axis=1)
-        newton = newton & is_inside
-        settled = np.zeros(len(rows), bool)
-        if newton.any():
+        newton, settled = (newton & is_inside).nonzero()[0], np.zeros(len(rows), bool)
+        change = np.empty(bases.shape)
+        if len(newton) < len(rows):
+            change = self._quasi_newton(rows, gradient, curvature)
+        if len(newton):
             pairs = self._pair_heights(rows[newton], offsets[newton]) - heights[newton, :, None]
             hessian = (up[newton, :, None] + up[newton, None, :] - pairs) / h[newton, :, None] ** 2
             hessian = np.where(np.isfinite(hessian), hessian, 0.0)
@@ -116,15 +125,15 @@ class Climbers:
         """The matrix to multiply each basis by: rescale its columns, then a BFGS update."""
         scale = 1 / np.sqrt(np.maximum(np.abs(curvature), LARGEST_GROWTH**-2))
         step, fall = self.last_step[rows] / scale, (self.last_gradient[rows] - gradient) * scale
-        bend, length = (step * fall).sum(axis=1), np.sqrt(squared_norm(step))
-        usable = (bend > 1e-3 * length**2) & (bend > 1e-2 * length * np.sqrt(squared_norm(fall)))
-        update = step / (np.sqrt(bend) * length)[:, None] - fall / bend[:, None]
+        bend, square = np.vecdot(step, fall), np.vecdot(step, step)
+        usable = (bend > 1e-3 * square) & (bend**2 > 1e-4 * square * np.vecdot(fall, fall))
+        update = step / np.sqrt(bend * square)[:, None] - fall / bend[:, None]
         update = np.where(usable[:, None], update, 0.0)
         return scale[:, :, None] * (np.eye(step.shape[1]) + step[:, :, None] * update[:, None, :])
 
     def _pair_heights(self, rows: Ints, offsets: Floats) -> Floats:
         y, (count, ndim) = self.y[rows], offsets.shape[:2]
-        first, second = np.tri(ndim, k=-1, dtype=bool).T.nonzero()
+        first, second = self._pairs
         heights, size = np.zeros((count, ndim, ndim)), max(1, STENCIL_FLOATS // (count * ndim))
         for start in range(0, len(first), size):
             i, j = first[start : start + size], second[start : start + size]

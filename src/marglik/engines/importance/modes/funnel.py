@@ -18,6 +18,7 @@ from marglik.priors.spaces.space import LatentSpace
 
 THIN = 0.15  # the peak's width as a share of the sample's
 MOST_APEXES = 16
+SAMPLE_ROWS = 1500  # of a large sample; its shape is wanted only roughly
 
 
 @dataclass(frozen=True)
@@ -33,16 +34,16 @@ class Funnel:
         """None unless a high peak is much narrower than the sample in some direction."""
         if not len(peaks) or len(cloud) < space.ndim + 10:
             return None
+        ceiling = np.fmax.reduce(cloud.log_p, initial=-np.inf)
+        cloud = cloud[:: 1 + len(cloud) // (SAMPLE_ROWS + 20 * space.ndim)]
         chart, weights = space.has_natural, np.exp(cloud.log_w - cloud.log_w.max())
         y = to_chart(space, cloud.z, chart)[0]
         mean, covariance = moments(y, weights)
-        high = (peaks.log_p > np.nanmax(cloud.log_p, initial=-np.inf) + 3) | (
-            peaks.log_p == peaks.log_p.max()
-        )
+        high = (peaks.log_p > ceiling + 3) | (peaks.log_p == peaks.log_p.max())
         order = np.flatnonzero(high)[np.argsort(-peaks.log_p[high])]
-        apexes = peaks[
-            order[np.unique(np.linspace(0, len(order) - 1, MOST_APEXES).astype(int))]
-        ].in_chart(space, chart)
+        if len(order) > MOST_APEXES:
+            order = order[np.linspace(0, len(order) - 1, MOST_APEXES).astype(int)]
+        apexes = peaks[order].in_chart(space, chart)
         if not (np.isfinite(covariance).all() and np.isfinite(apexes.roots).all()):
             return None
         root = covariance_root(covariance, weights.sum())

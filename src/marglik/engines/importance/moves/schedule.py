@@ -39,17 +39,17 @@ def mix(chains: Chains, step: float, memory: float, most_moves: int) -> tuple[fl
     """
     log_weights = chains.log_weights
     heavy = log_weights >= np.sort(log_weights)[int((1 - HEAVY_CHAINS) * len(log_weights))]
-    taken = chains.make(Independence())
-    jump_rate, heavy_rate, left = taken.mean(), taken[heavy].mean(), 1.0 - taken
+    heavy, taken = heavy / heavy.sum(), chains.make(Independence())
+    jump_rate, heavy_rate, left = taken.mean(), taken @ heavy, 1.0 - taken
     for move in turns(chains, True, most_moves - 1):
-        if left.mean() < memory and left[heavy].mean() < memory**0.5:
+        if left.sum() < memory * len(left) and left @ heavy < memory**0.5:
             break
         if move is None or (isinstance(move, Independence) and heavy_rate <= USEFUL_JUMP_RATE):
             move = LocalStep(step)
         taken = chains.make(move)
         left *= 1 - taken * move.forgetting(chains)
         if isinstance(move, LocalStep):
-            step = adapted(step, (taken + taken[heavy].mean()) / 2)
+            step = adapted(step, (taken + taken @ heavy) / 2)
     return step, float(jump_rate), float(left.mean())
 
 

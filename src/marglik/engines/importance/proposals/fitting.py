@@ -37,6 +37,14 @@ def fit_plain(space: LatentSpace, cloud: Cloud, seeds: list[Piece], overlapping:
     return Piece(chart, (), grow(from_shares(x, shares, like), x, counts, overlapping))
 
 
+def followed(space: LatentSpace, cloud: Cloud, plain: Piece) -> Piece:
+    """The same chart and components, moved to these points."""
+    x, shares = to_chart(space, cloud.z, plain.chart)[0], np.exp(cloud.log_w)[None]
+    if len(plain.gaussians) > 1:
+        shares = shares * responsibilities(plain.gaussians.log_terms(x))
+    return Piece(plain.chart, (), from_shares(x, shares, plain.gaussians))
+
+
 def fit_pieces(
     space: LatentSpace,
     cloud: Cloud,

@@ -33,13 +33,16 @@ def recipes_for(ndim: int, wide: bool) -> list[Recipe]:
     if ndim <= MOST_ROTATED_DIMENSIONS:
         recipes.append((_standardise, fit_margins, _causal, fit_margins, fit_radial))
     if wide and 1 < ndim <= MOST_ROTATED_DIMENSIONS:
+        axes = (
+            (_curving_axes, _as_declared)
+            if ndim <= MOST_QUADRATIC_DIMENSIONS
+            else (_skewed_axes, _causal)
+        )
         recipes += [
             (_standardise, _as_declared, fit_margins, fit_radial),
-            (_skewed_axes, _causal, fit_margins, fit_radial),
+            (*axes, fit_margins, fit_radial),
             (_independent_axes, fit_margins, _as_declared, fit_radial),
         ]
-    if wide and 1 < ndim <= MOST_QUADRATIC_DIMENSIONS:
-        recipes.append((_curving_axes, _as_declared, fit_margins, fit_radial))
     return recipes
 
 

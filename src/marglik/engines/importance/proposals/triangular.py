@@ -127,13 +127,10 @@ def _gains(causes: Floats, rows: Floats, weights: Floats) -> Floats:
     coefficients = rows @ (basis * weights).swapaxes(1, 2)
     residuals = np.square(rows - coefficients @ basis)
     after = residuals @ weights + 1e-30
-    # Once they are scaled to one, single precision will do, and it is three times as fast.
-    scaled = (residuals / after[:, :, None]).astype(np.float32)
-    slopes = np.log(scaled + 1e-4) @ (weights * causes).astype(np.float32)[:, :, None]
-    scaled *= np.exp(bounded(-slopes * causes.astype(np.float32)[:, None]))
-    return np.log1p(coefficients[:, :, 1] ** 2 / after) - np.log(
-        np.clip(scaled @ weights, 1e-30, 1)
-    )
+    # The scale's gain is taken from its slope alone, which a few far points cannot upset.
+    logs = np.log((residuals / after[:, :, None]).astype(np.float32) + 1e-4)
+    slopes = (logs @ (weights * causes).astype(np.float32)[:, :, None])[:, :, 0]
+    return np.log1p(coefficients[:, :, 1] ** 2 / after) + slopes**2 / 2
 
 
 def _hubs(x: Floats, counts: Floats) -> list[int]:

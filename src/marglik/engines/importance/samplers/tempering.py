@@ -10,7 +10,7 @@ from marglik.engines.importance.modes.funnel import Funnel
 from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.moves.chains import Chains
 from marglik.engines.importance.moves.schedule import mix
-from marglik.engines.importance.proposals.fitting import fit_plain
+from marglik.engines.importance.proposals.fitting import fit_plain, followed
 from marglik.engines.importance.proposals.proposal import Piece, Proposal, reach_of
 from marglik.engines.weighted.cloud import Cloud
 from marglik.numerics.gaussians import Gaussians
@@ -20,6 +20,7 @@ from marglik.priors.spaces.space import LatentSpace
 KEPT_SHARE = 0.45  # of the effective sample size, at each step
 MEMORY = 0.35  # how much of their starting points the particles may keep after a step's moves
 POOR_JUMP_RATE = 0.3  # below it, fitting more components pays
+GOOD_JUMP_RATE = 0.65  # above it, the mixture need only follow the particles
 MOST_STEPS = 2000
 
 
@@ -70,18 +71,14 @@ def advance(
     log_z = state.log_z + log_mean(cloud.log_w)
     variance = 1 / effective_size(cloud.log_w) - 1 / len(cloud)
 
-    overlapping = state.jump_rate < POOR_JUMP_RATE
-    piece = fit_plain(space, cloud.distinct().counted(), [state.piece], overlapping)
+    sample, funnel = cloud.distinct().counted(), None
+    if state.beta > 0 and beta < 1 and state.jump_rate > GOOD_JUMP_RATE:
+        piece = followed(space, sample, state.piece)
+    else:
+        piece = fit_plain(space, sample, [state.piece], state.jump_rate < POOR_JUMP_RATE)
+        funnel = Funnel.fit(space, peaks, cloud)
     proposal = Proposal.of([piece], reach_of(cloud.z))
-    chains = Chains(
-        space,
-        proposal,
-        target,
-        cloud.resampled(size, rng),
-        rng,
-        beta,
-        Funnel.fit(space, peaks, cloud),
-    )
+    chains = Chains(space, proposal, target, cloud.resampled(size, rng), rng, beta, funnel)
     step, jump_rate, memory = mix(chains, state.step, MEMORY, 10 + space.ndim // 3)
 
     path = np.vstack([state.path, [beta, log_z, chains.log_l.mean()]])
