@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import marglik as ml
 from marglik.engines.choose import choose_engine
@@ -82,6 +82,21 @@ def test_a_budget_is_kept_and_a_short_run_is_not_trusted(calls):
 def test_given_draws_replace_the_search():
     draws = {"x": np.random.default_rng(0).normal(0.8 * Y, 0.8**0.5, (1000, 70))}
     assert is_right(ml.evidence_from_draws(model(), draws, **QUICK), exact())
+
+
+def test_a_guess_adds_a_mode_that_no_walker_finds():
+    def terms(p):  # Half of the evidence lies in a needle, with no slope toward it.
+        needle = stats.norm.logpdf(p["x"][:, :4], 3, 0.01) - stats.norm.logpdf(p["x"][:, :4], 0, 2)
+        return np.logaddexp(0, needle.sum(axis=1)), special.expit(needle.sum(axis=1))
+
+    def gradient(p):
+        slopes = (3 - p["x"]) / 0.01**2 + p["x"] / 4
+        return {"x": terms(p)[1][:, None] * slopes * (np.arange(70) < 4)}
+
+    prior = {"x": ml.Normal(0, 2, shape=70)}
+    needled = ml.Model(prior, lambda p: terms(p)[0], gradient=gradient, vectorized=True)
+    start = {"x": np.where(np.arange(70) < 4, 3.01, 0.5)}
+    assert is_right(ml.evidence(needled, start=start, **QUICK), np.log(2))
 
 
 def test_a_constraint_renormalises_the_prior():

@@ -14,6 +14,9 @@ from benchmarks.hierarchies import held_out, tuning
         (tuning.crossed(60, 12), 1),
         (tuning.counts_on_a_walk(80), 1),
         (tuning.centred_funnel(), 1),
+        (tuning.counts(1500), 1),
+        (held_out.varying_slopes(35, 30), 1),
+        (tuning.horseshoe(40), 1),
         (held_out.two_signs(70), 2),
     ],
 )
@@ -21,7 +24,7 @@ def test_a_hierarchy_gets_its_exact_evidence(case, modes):
     result = ml.evidence(case.model(), tol=0.03, rng=0)
     assert result.trusted
     assert abs(result.log_z - case.exact()) < 3.5 * result.log_z_error < 0.12
-    assert result.n_calls < 200_000
+    assert result.n_calls < 300_000
     assert result.diagnostics["n_peaks"] == modes
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from marglik.arrays import Bools, Floats
 from marglik.engines.contract import Target
-from marglik.engines.gradient.maps.transport import Transport, log_normal
+from marglik.engines.gradient.maps.image import Map, log_normal
 from marglik.priors.spaces.space import LatentSpace
 from marglik.priors.spaces.unconstrained import Unconstrained
 
@@ -48,19 +48,16 @@ class Density:
         self.space, self.target = space, target
         self.has_prior = not isinstance(space, Unconstrained)
 
-    def slopes(self, positions: Floats) -> Floats:
-        slopes = self.target.gradients(positions)[1]
-        return slopes - positions if self.has_prior else slopes
-
-    def slopes_through(self, transport: Transport, x: Floats, reach: float) -> Floats:
+    def slopes_through(self, transport: Map, x: Floats, reach: float) -> Floats:
         """The gradient over the map's points. NaN where they lie out of `reach`."""
         image = transport.forward(x)
         lost = self._hold_back(image.positions, reach)
-        slopes = image.pull_back(self.slopes(image.positions))
+        slopes = self.target.gradients(image.positions)[1]
+        slopes = image.pull_back(slopes - image.positions if self.has_prior else slopes)
         slopes[lost] = np.nan
         return slopes
 
-    def at(self, transport: Transport, x: Floats, reach: float, *, strict: bool = False) -> Points:
+    def at(self, transport: Map, x: Floats, reach: float, *, strict: bool = False) -> Points:
         """A trajectory can end at absurd values, so only if `strict` is a NaN there an error."""
         image = transport.forward(x)
         positions = image.positions
@@ -77,10 +74,26 @@ class Density:
     def _hold_back(self, positions: Floats, reach: float) -> Bools:
         """Keep the user's functions from absurd values, but leave the batch its shape."""
         limit = reach if self.has_prior else np.finfo(float).max
+        if not len(positions) or (positions.max() <= limit and positions.min() >= -limit):
+            return np.zeros(len(positions), dtype=bool)
         lost = ~((positions.max(axis=1) <= limit) & (positions.min(axis=1) >= -limit))
-        if lost.any():
-            positions[lost] = 0 if lost.all() else positions[lost.argmin()]
+        positions[lost] = 0 if lost.all() else positions[lost.argmin()]
         return lost
+
+
+@dataclass(frozen=True)
+class Surface:
+    """The log density in the coordinates of one chart, for any number of points."""
+
+    density: Density
+    chart: Map
+    reach: float
+
+    def slopes(self, x: Floats) -> Floats:
+        return self.density.slopes_through(self.chart, x, self.reach)
+
+    def at(self, x: Floats) -> Points:
+        return self.density.at(self.chart, x, self.reach)
 
 
 def positions_of(space: LatentSpace, latents: Floats) -> Floats:

@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from marglik.arrays import Bools, Floats
+from marglik.engines.gradient import loops
 from marglik.engines.gradient.density import Density, Points
-from marglik.engines.gradient.maps.transport import Transport, log_normal
+from marglik.engines.gradient.maps.image import log_normal
+from marglik.engines.gradient.maps.transport import Transport
 from marglik.numerics.weights import log_sum
 
 TURN = 1.3  # radians; near a quarter turn, which gives an independent draw
@@ -22,12 +24,12 @@ ACCEPTANCE, DIVERGENT = 0.8, 1e-8
 SHARE_OF_SHORT_STEPS, SHORTEST_STEP = 0.1, 0.03
 # The share of a hub's precision that the lure takes away, and the nats at which it levels off.
 LURE, STRONGEST_LURE = 0.9, 10.0
-# Latents stay within the first of these, or within the second beyond the farthest draw.
-LEAST_REACH, FURTHER = 7.0, 3.0
+# Latents stay within the first of these, or within so many times the farthest draw.
+LEAST_REACH, FURTHER = 7.0, 2.0
 
 
 def reach_of(positions: Floats) -> float:
-    return max(LEAST_REACH, float(np.abs(positions).max()) + FURTHER)
+    return max(LEAST_REACH, float(np.abs(positions).max()) * FURTHER)
 
 
 @dataclass(frozen=True)
@@ -49,15 +51,12 @@ class Kernel:
         hubs = x[:, self.transport.n_rest :]
         return -STRONGEST_LURE * np.expm1(-LURE * hubs * hubs / (2 * STRONGEST_LURE))
 
-    def _force(self, x: Floats, slopes: Floats) -> Floats:
-        """What is left of the gradient beside that of the standard normal density."""
-        force, hubs = slopes + x, slice(self.transport.n_rest, None)
+    def _add_lure(self, x: Floats, momenta: Floats, kicks: Floats) -> None:
         if self._has_lure:
-            lures = self._lures(x)
+            lures, hubs = self._lures(x), slice(self.transport.n_rest, None)
             shares = np.exp(lures)
-            shares /= shares.sum(axis=1, keepdims=True)
-            force[:, hubs] += shares * (LURE - LURE / STRONGEST_LURE * lures) * x[:, hubs]
-        return force
+            shares *= (kicks / shares.sum(axis=1))[:, None]
+            momenta[:, hubs] += shares * (LURE - LURE / STRONGEST_LURE * lures) * x[:, hubs]
 
     def _log_joint(self, points: Points, momenta: Floats, beta: float) -> Floats:
         log_p = points.log_p + self.log_lure(points.x)
@@ -84,22 +83,18 @@ class Kernel:
         n = len(start)
         factors = rng.uniform(0.8, 1.2, n)
         factors *= np.where(rng.random(n) < SHARE_OF_SHORT_STEPS, SHORTEST_STEP ** rng.random(n), 1)
-        angles = (self.angle * factors)[:, None]
-        cos, sin, kick = np.cos(angles), np.sin(angles), beta * angles
-        x, momenta = start.x, rng.standard_normal(start.x.shape)
-        before = self._log_joint(start, momenta, beta)
-        momenta += 0.5 * kick * self._force(x, start.slopes)
-        for steps_left in reversed(range(self.steps)):
-            x, last = cos * x, x
-            x += sin * momenta
-            momenta *= cos
-            momenta -= sin * last
-            if steps_left:
-                force = self._force(x, density.slopes_through(self.transport, x, self.reach))
-                force *= kick
-                momenta += force
+        angles = self.angle * factors
+        x, slopes, momenta = start.x, start.slopes, rng.standard_normal(start.x.shape)
+        before, half = self._log_joint(start, momenta, beta), beta * angles / 2
+        for step in range(self.steps):
+            if step:
+                slopes = density.slopes_through(self.transport, x, self.reach)
+            x, last, kicks = np.empty(x.shape), x, 2 * half if step else half
+            self._add_lure(last, momenta, kicks)
+            loops.kick_and_turn(last, momenta, slopes, kicks, angles, x)
         end = density.at(self.transport, x, self.reach)
-        momenta += 0.5 * kick * self._force(x, end.slopes)
+        self._add_lure(x, momenta, half)
+        loops.kick_and_turn(x, momenta, end.slopes, half, np.zeros(n), np.empty(x.shape))
         after = self._log_joint(end, momenta, beta)
         chances = np.nan_to_num(np.exp(np.minimum(after - before, 0)))
         diverged = (chances < DIVERGENT) & np.isfinite(end.stated)  # A forbidden end is no fault.

@@ -4,8 +4,13 @@ from marglik.engines.contract import Leads
 from marglik.engines.gradient.annealing import Annealer
 from marglik.engines.gradient.hamiltonian import Kernel
 from marglik.engines.gradient.maps.features import Features
-from marglik.engines.gradient.maps.roots import SparseRoot, SpectralRoot
-from marglik.engines.gradient.maps.transport import Hubs, Transport
+from marglik.engines.gradient.maps.funnels import Funnels, Pairs
+from marglik.engines.gradient.maps.hubs import Hubs
+from marglik.engines.gradient.maps.learning import Learnt
+from marglik.engines.gradient.maps.sparsity import Tree
+from marglik.engines.gradient.maps.spectral import Spectral
+from marglik.engines.gradient.maps.transport import Transport
+from marglik.engines.gradient.maps.triangular import Triangular
 from marglik.engines.gradient.maps.warps import Margins, Skews
 from marglik.engines.gradient.state import Fit, Measurement, Mode, Search, State, Summary
 from marglik.engines.gradient.walkers import Walkers
@@ -23,17 +28,21 @@ RECORDS: dict[str, type] = {
     "gradient.estimate": RunningEstimate,
     "gradient.features": Features,
     "gradient.fit": Fit,
+    "gradient.funnels": Funnels,
     "gradient.hubs": Hubs,
     "gradient.kernel": Kernel,
+    "gradient.learnt": Learnt,
     "gradient.margins": Margins,
     "gradient.measurement": Measurement,
     "gradient.mode": Mode,
+    "gradient.pairs": Pairs,
     "gradient.run": State,
     "gradient.search": Search,
     "gradient.skews": Skews,
-    "gradient.sparse_root": SparseRoot,
-    "gradient.spectral_root": SpectralRoot,
+    "gradient.spectral": Spectral,
     "gradient.summary": Summary,
     "gradient.transport": Transport,
+    "gradient.tree": Tree,
+    "gradient.triangular": Triangular,
     "gradient.walkers": Walkers,
 }

@@ -5,13 +5,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from marglik.arrays import Floats, Ints
+from marglik.arrays import Floats
 from marglik.engines.contract import Leads
 from marglik.engines.gradient.annealing import Annealer
 from marglik.engines.gradient.density import Density
 from marglik.engines.gradient.hamiltonian import Kernel
-from marglik.engines.gradient.maps.transport import Transport
-from marglik.engines.gradient.settings import MOST_UNSEEN, NEGLIGIBLE_MODE, Sizes
+from marglik.engines.gradient.maps.learning import Learnt
+from marglik.engines.gradient.settings import NEGLIGIBLE_MODE, Sizes
 from marglik.engines.gradient.walkers import Walkers
 from marglik.engines.weighted.audit import Audit
 from marglik.engines.weighted.running_estimate import RunningEstimate
@@ -58,10 +58,13 @@ class Summary:
     unseen: tuple[float, ...]
 
     @property
+    def variance(self) -> float:
+        """Of the log weights, but for the few that would rule it. It is never quite zero."""
+        return float(self.log_w.clip(*np.quantile(self.log_w, [0.02, 0.98])).var()) + 1e-12
+
+    @property
     def share_unseen(self) -> float:
         """One look is noisy."""
-        if len(self.unseen) < 3:
-            return max(self.unseen[-1], 0.4 * min(self.unseen[0], MOST_UNSEEN))
         return float(np.median(self.unseen[-3:]))
 
 
@@ -70,12 +73,10 @@ class Fit:
     """Chains in one mode, and the map that is learnt from them."""
 
     kernel: Kernel
+    learnt: Learnt  # its map is the kernel's
     chains: Floats
     votes: int  # of the walkers that arrived here
     last: Summary | None = None
-    hubs: Ints | None = None  # those of a mode already fitted, for the first map to use
-    plain: Transport | None = None  # the last map with few knots, which holds further out
-    is_probed: bool = False  # whether the map was also fitted past the chains
     rounds: int = 0
     retries: int = 0
 
@@ -85,9 +86,14 @@ class Fit:
         return self.last.log_w
 
     @property
+    def variance(self) -> float:
+        assert self.last is not None
+        return self.last.variance
+
+    @property
     def rough_log_z(self) -> float:
         """Exact if the log weights are normal. Their mean alone is an upper bound."""
-        return float(self.log_w.mean() - self.log_w.var() / 2)
+        return float(self.log_w.mean() - self.variance / 2)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 from marglik.arrays import Floats, Ints
 from marglik.engines.gradient.density import Density, Points
 from marglik.engines.gradient.hamiltonian import reach_of
-from marglik.engines.gradient.maps.transport import Transport, log_normal
+from marglik.engines.gradient.maps.image import Map, log_normal
 
 STEPS = 8
 FIRST_STEP, LONGEST_STEP = 0.3, 1.0
@@ -49,7 +49,7 @@ class Walkers:
 
 def walk(
     density: Density,
-    transport: Transport,
+    transport: Map,
     walkers: Walkers,
     start: Points,
     rng: np.random.Generator,

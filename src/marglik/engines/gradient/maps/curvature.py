@@ -1,115 +1,135 @@
-"""The precision of the coordinates that are not hubs, from differences of the gradient.
+"""Hessians, from differences of the gradient. Unlike a covariance of draws, they have no noise."""
 
-Unlike a covariance of draws it has no noise, and its zeros are exact.
-"""
-
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
-from marglik.arrays import Floats, Ints
-from marglik.engines.gradient.density import Density
-from marglik.engines.gradient.maps.roots import Root, SparseRoot, SpectralRoot, symmetric_lu
+from marglik.arrays import Bools, Floats, Ints
+from marglik.engines.gradient import loops
+from marglik.engines.gradient.density import Surface
+from marglik.engines.gradient.maps.sparsity import Tree, most_links
 
 STEP = 0.01  # conditional standard deviations: short for a skew, and long for float32
-COLUMNS_AT_ONCE = 32
-ROUNDING = 1e-7  # a partial correlation under this is zero
-SPARSE_SHARE = 0.3  # of the entries; with more, dense algebra is quicker
-# A sparse factor cannot follow the hubs along a chain of states, but eigenvectors can.
-LARGEST_NEEDLESSLY_DENSE = 1200
-MOST_ENTRIES = 5200**2  # a dense matrix of this size and its eigenvectors take about a gigabyte
-RIDGES = (0.0, 0.03, 0.3, 3.0)  # times the inverse variances of the draws
-LOSS_FROM_DROPPED_AXES = 0.03  # nats
-UNTOUCHED, SPARE_AXES = 1e-4, 100
-WIDEST_GUESS = 3.0  # times the draws' spread, along an axis that is flat or curves upward
+ONE_SIDED_STEP = 3e-4
+ROWS_AT_ONCE = 64
+ROUNDING = 1e-6  # a partial correlation under this is zero
+LARGEST_DENSE = 5200  # a matrix of this side and its eigenvectors take about a gigabyte
+
+
+def find_tree(
+    surface: Surface, draw: Floats, widths: Floats, rng: np.random.Generator
+) -> Tree | None:
+    size, found, count = len(draw), [], 0
+    base, shuffled = surface.slopes(draw[None]), rng.permutation(size)
+    for start in range(0, size, ROWS_AT_ONCE):
+        columns = shuffled[start : start + ROWS_AT_ONCE]
+        changes = surface.slopes(draw + shifts_along(columns, STEP * widths)) - base
+        rows, others = np.nonzero(~(np.abs(changes) * widths < ROUNDING * STEP))
+        found.append([columns[rows], others])
+        count += len(rows)
+        # A few dense rows among the first say little of the others.
+        foreseen = max(count, (count - 4 * size) * size / (start + len(columns)))
+        if foreseen > 2 * most_links(size) + size:
+            return None
+    return Tree.of(np.concatenate(found, axis=1), size)
+
+
+def shifts_along(columns: Ints, steps: Floats) -> Floats:
+    shifts = np.zeros((len(columns), len(steps)))
+    shifts[np.arange(len(columns)), columns] = steps[columns]
+    return shifts
+
+
+def dense_precision(surface: Surface, centre: Floats, widths: Floats, rest: Ints) -> Floats | None:
+    if len(rest) > LARGEST_DENSE:
+        return None
+    precision = np.empty((len(rest), len(rest)))
+    for start in range(0, len(rest), ROWS_AT_ONCE // 2):
+        columns = rest[start : start + ROWS_AT_ONCE // 2]
+        shifts = shifts_along(columns, STEP * widths)
+        behind, ahead = np.split(surface.slopes(centre + np.concatenate([-shifts, shifts])), 2)
+        block = (behind - ahead).take(rest, axis=1) / (4 * STEP * widths[columns, None])
+        if not np.isfinite(block).all():
+            return None
+        precision[start : start + len(columns)] = block
+    precision += precision.T
+    return precision
+
+
+def sparse_precisions(
+    surface: Surface, centres: Floats, slopes: Floats, widths: Floats, tree: Tree
+) -> tuple[Floats, Floats]:
+    """Diagonals and other entries. Coordinates of one colour are shifted in the same call."""
+    masks = np.zeros((tree.n_colours, centres.shape[1]))
+    masks[tree.colours, tree.order] = ONE_SIDED_STEP if tree.is_wide else STEP
+    steps = widths.take(tree.order, axis=1) * (ONE_SIDED_STEP if tree.is_wide else 2 * STEP)
+    diagonals, entries = np.empty(steps.shape), np.empty((len(steps), len(tree.parents)))
+    size = max(1, 2 * ROWS_AT_ONCE // len(masks))
+
+    def slopes_at(positions: Floats) -> Floats:
+        return surface.slopes(positions.reshape(-1, masks.shape[1])).reshape(positions.shape)
+
+    for start in range(0, len(centres), size):
+        at = slice(start, start + size)
+        shifts = masks * widths[at, None]
+        behind = slopes[at, None] if tree.is_wide else slopes_at(centres[at, None] - shifts)
+        responses = (behind - slopes_at(centres[at, None] + shifts)).take(tree.order, axis=2)
+        loops.recover(*tree.layout, tree.colours, steps[at], responses, diagonals[at], entries[at])
+    return diagonals, entries
+
+
+def factorised(tree: Tree, diagonals: Floats, entries: Floats) -> tuple[Floats, Floats, Bools]:
+    """The links and log scales of each precision, and whether it was positive definite."""
+    pivots, links, is_definite = diagonals.copy(), entries.copy(), np.ones(len(entries), dtype=bool)
+    loops.factorise(*tree.layout, diagonals, pivots, links, is_definite)
+    return links, -0.5 * np.log(pivots), is_definite
 
 
 @dataclass(frozen=True)
+class Covariance:
+    """As two products with rows."""
+
+    root_times: Callable[[Floats], Floats]
+    times: Callable[[Floats], Floats]
+
+
 class Curvature:
-    order: Ints  # the coordinates, as the root lists them
-    root: Root
+    """The precision of all the coordinates at one point, in whichever form suits."""
 
-
-def curvatures(density: Density, draws: Floats, slopes: Floats, rest: Ints) -> Iterator[Curvature]:
-    """The forms that it can take at the centre of the draws, the cheapest to use first."""
-    precision = _precision(density, draws.mean(axis=0), 1 / slopes.std(axis=0), rest)
-    if precision is None:
-        return
-    largest_dense = math.isqrt(MOST_ENTRIES)
-    if precision.nnz < SPARSE_SHARE * len(rest) ** 2:
-        found = _sparse_root(precision, 1 / draws.var(axis=0)[rest])
-        if found is not None:
-            yield Curvature(rest[found[0]], found[1])
-        largest_dense = LARGEST_NEEDLESSLY_DENSE
-    if len(rest) <= largest_dense:
-        precision = precision.toarray()
-        yield Curvature(rest, _spectral_root(precision, draws[:, rest]))
-
-
-def factored_precision(
-    density: Density, centre: Floats, widths: Floats, rest: Ints
-) -> tuple[Callable[[Floats], Floats], float] | None:
-    """A solver, and the log determinant. None unless it is positive definite."""
-    if (precision := _precision(density, centre, widths, rest)) is None:
-        return None
-    try:
-        if precision.nnz < SPARSE_SHARE * len(rest) ** 2:
-            lu = symmetric_lu(precision)
-            pivots, solve = lu.U.diagonal(), lu.solve
+    def __init__(self, surface: Surface, centre: Floats, widths: Floats, tree: Tree | None) -> None:
+        self.centre, self.tree, self.dense, columns = centre, tree, None, np.arange(len(centre))
+        if tree is not None:
+            slopes = surface.slopes(centre[None])
+            self._parts = sparse_precisions(surface, centre[None], slopes, widths[None], tree)
+        elif (dense := dense_precision(surface, centre, widths, columns)) is not None:
+            self.dense = dense
         else:
-            factor = linalg.cho_factor(precision.toarray(), overwrite_a=True)
-            pivots, solve = np.diagonal(factor[0]) ** 2, partial(linalg.cho_solve, factor)
-    except (RuntimeError, linalg.LinAlgError):
-        return None
-    return (solve, float(np.log(pivots).sum())) if (pivots > 0).all() else None
+            self.tree = Tree(columns, np.zeros(len(centre) + 1, dtype=int), columns[:0])
+            self._parts = widths[None] ** -2, np.empty((1, 0))
 
+    def covariance(self, ridge: Floats) -> Covariance | None:
+        """With that added to the precision's diagonal. None unless it is then positive definite."""
+        if (tree := self.tree) is None:
+            assert self.dense is not None
+            ridged = self.dense.copy()
+            ridged[np.diag_indices_from(ridged)] += ridge
+            root, failed = linalg.lapack.dpotrf(ridged.T, overwrite_a=True)
+            found = Covariance(
+                lambda x: linalg.lapack.dtrtrs(root, x.T)[0].T,
+                lambda x: linalg.lapack.dpotrs(root, x.T)[0].T,
+            )
+            return None if failed else found
+        diagonal, entries = self._parts
+        links, log_scales, (is_definite,) = factorised(tree, diagonal + ridge[tree.order], entries)
+        places = np.argsort(tree.order)
 
-def _precision(density: Density, centre: Floats, widths: Floats, rest: Ints) -> Any:
-    blocks, entries = [], 0
-    for start in range(0, len(rest), COLUMNS_AT_ONCE):
-        columns = rest[start : start + COLUMNS_AT_ONCE]
-        shifts = np.zeros((len(columns), len(centre)))
-        shifts[np.arange(len(columns)), columns] = STEP * widths[columns]
-        behind, ahead = np.split(density.slopes(centre + np.concatenate([-shifts, shifts])), 2)
-        block = (behind - ahead).take(rest, axis=1) / (2 * STEP)
-        if not np.isfinite(block).all():
-            return None
-        block[np.abs(block * widths[rest]) < ROUNDING] = 0
-        blocks.append(sparse.csr_array(block / widths[columns, None]))
-        if (entries := entries + blocks[-1].nnz) > MOST_ENTRIES:
-            return None
-    precision = sparse.vstack(blocks)
-    del blocks
-    return (precision + precision.T) / 2
+        def root_times(x: Floats) -> Floats:
+            return tree.descended(links.repeat(len(x), axis=0), x * np.exp(log_scales))[:, places]
 
+        def times(x: Floats) -> Floats:
+            listed = x.take(tree.order, axis=1)
+            return tree.solved(links.repeat(len(x), axis=0), log_scales, listed)[:, places]
 
-def _sparse_root(precision: Any, inverse_variances: Floats) -> tuple[Ints, SparseRoot] | None:
-    """With the least ridge that makes it positive definite."""
-    for ridge in RIDGES:
-        try:
-            lu = symmetric_lu(precision + sparse.diags_array(ridge * inverse_variances))
-        except RuntimeError:  # It is singular.
-            continue
-        pivots, order = lu.U.diagonal(), np.argsort(lu.perm_c)
-        if (lu.perm_r == lu.perm_c).all() and (pivots > 0).all():
-            factor = sparse.csc_array(lu.L @ sparse.diags_array(np.sqrt(pivots)))
-            return order, SparseRoot.of(factor)
-    return None
-
-
-def _spectral_root(precision: Floats, draws: Floats) -> SpectralRoot:
-    """Latents have a unit prior, so only the axes that the data constrain need keeping."""
-    values, vectors = linalg.eigh(precision.T, overwrite_a=True, check_finite=False, driver="evd")
-    floor = np.minimum(1, (WIDEST_GUESS * (draws @ vectors).std(axis=0)) ** -2)
-    log_scales = -0.5 * np.log(np.maximum(np.abs(values), floor))
-    ranked = np.argsort(np.abs(log_scales))
-    kept = ranked[np.cumsum(log_scales[ranked] ** 2) > LOSS_FROM_DROPPED_AXES]
-    # Axes that the data touch at all may grow stiff elsewhere, so they are kept if they are few.
-    touched = ranked[np.abs(log_scales[ranked]) > UNTOUCHED]
-    kept = touched if len(touched) < 1.5 * len(kept) + SPARE_AXES else kept
-    return SpectralRoot(vectors.T[kept], log_scales[None, kept])
+        return Covariance(root_times, times) if is_definite else None

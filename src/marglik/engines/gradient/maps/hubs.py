@@ -1,63 +1,53 @@
-"""Find the hubs: the few coordinates, such as the scale of many effects, that bend the posterior.
+"""The joint shape of the hubs: a Gaussian copula."""
 
-A normal density has a linear gradient. So the sum of the gradients on either side of the centre
-varies only along coordinates that take part in a bend. The worst is held fixed, and the test is
-repeated until none stands out.
-"""
+from dataclasses import dataclass
 
 import numpy as np
 
 from marglik.arrays import Floats, Ints
-from marglik.engines.gradient.density import Density
-
-MOST_HUBS = 12
-PROBES, OUTLYING = 32, 4.0
-LEAST_BEND = 0.35  # ignoring a bend costs about half its square, in nats
-UNDERSPREAD = 0.45  # chains that are still spreading show only this much of a bend
-# Where dozens of coordinates bend alike, no few of them can explain it.
-CROWD, STANDING_OUT = 2 * MOST_HUBS, 2.5
+from marglik.engines.gradient.maps.image import Image
+from marglik.engines.gradient.maps.warps import Margins
 
 
-def find_hubs(
-    density: Density, draws: Floats, earlier: Ints, is_moving: bool, rng: np.random.Generator
-) -> Ints:
-    probes, hubs = rng.choice(len(draws), PROBES, replace=False), list(earlier)
-    least = LEAST_BEND * (UNDERSPREAD if is_moving else 1)
-    while len(hubs) < MOST_HUBS:
-        alone, followed = _bends(density, draws, probes, hubs)
-        rank = -min(CROWD, len(alone) // 2 + 1)
-        stands_out = [each > STANDING_OUT * np.sort(each)[rank] for each in (alone, followed)]
-        eligible = (np.minimum(alone, followed) > least) & np.any(stands_out, axis=0)
-        if not eligible.any():
-            break
-        hubs.append(np.where(eligible, alone, 0).argmax())
-    else:
-        hubs = hubs[:1]  # The others are only the first of a crowd.
-    # One may have bent only together with another, as a mean does with a scale.
-    for hub in hubs:
-        others = [each for each in hubs if each != hub]
-        if np.minimum(*_bends(density, draws, probes, others))[hub] < least / 2:
-            hubs = others
-    return np.array(sorted(hubs), dtype=int)
+@dataclass(frozen=True)
+class Hubs:
+    columns: Ints
+    centre: Floats
+    spread: Floats
+    mixing: Floats
+    margins: Margins
 
+    def __len__(self) -> int:
+        return len(self.columns)
 
-def _bends(density: Density, draws: Floats, probes: Ints, hubs: list[int]) -> tuple[Floats, Floats]:
-    """With these hubs fixed: along each coordinate alone, and as the others follow it."""
-    centre = draws.mean(axis=0)
-    offsets = draws - centre
-    offsets -= offsets[:, hubs] @ (np.linalg.pinv(offsets[:, hubs]) @ offsets)
-    offsets[:, hubs] = 0
-    slopes = density.slopes(centre + np.concatenate([offsets[probes], -offsets[probes]]))
-    bends = (slopes[:PROBES] + slopes[PROBES:]) / 2
-    bends = bends[np.isfinite(bends).all(axis=1)]
-    if len(bends) < PROBES // 4:
-        return np.zeros(len(centre)), np.zeros(len(centre))
-    bends -= np.median(bends, axis=0)
-    # A funnel of one coordinate's own gives it a rare, huge bend, which is no sign of a hub.
-    limits = OUTLYING * np.median(np.abs(bends), axis=0)
-    bends = bends.clip(-limits, limits)
-    spread = offsets.std(axis=0)
-    alone = spread * bends.std(axis=0)
-    # An intercept bends only until the effects move to make up for it.
-    followed = (bends @ offsets.T @ offsets).std(axis=0) / (len(draws) * spread)
-    return alone, np.nan_to_num(followed)
+    @classmethod
+    def none(cls) -> "Hubs":
+        return cls.fit(np.empty((1, 0)), np.empty(0, dtype=int), np.ones(1))
+
+    @classmethod
+    def fit(cls, positions: Floats, columns: Ints, weights: Floats) -> "Hubs":
+        draws = positions[:, columns]
+        centre = weights @ draws
+        spread = np.sqrt(weights @ (draws - centre) ** 2)
+        standard = (draws - centre) / spread
+        margins = Margins.fit(standard, weights)
+        scores = margins.inverse(standard)
+        scores /= np.sqrt(weights @ scores**2)
+        # The ridge keeps a root for hubs whose draws all lie on one line.
+        mixing = np.linalg.cholesky(scores.T * weights @ scores + 1e-8 * np.eye(len(centre)))
+        return cls(columns, centre, spread, mixing, margins)
+
+    def standardised(self, values: Floats) -> Floats:
+        return (values - self.centre) / self.spread
+
+    def forward(self, x: Floats) -> Image:
+        standard, stretch, bend = self.margins.forward(x @ self.mixing.T)
+        stretch *= self.spread
+        return Image(
+            self.centre + self.spread * standard,
+            lambda: np.log(stretch * np.diagonal(self.mixing)).sum(axis=1),
+            lambda slopes: (slopes * stretch + bend) @ self.mixing,
+        )
+
+    def inverse(self, values: Floats) -> Floats:
+        return np.linalg.solve(self.mixing, self.margins.inverse(self.standardised(values)).T).T

@@ -1,24 +1,26 @@
-"""Monotone maps of single coordinates, which give a normal variable another shape.
-
-Each gives its values, their slopes, and the slopes of the logs of those slopes.
-"""
+"""Monotone maps of single coordinates, which give a normal variable another shape."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import optimize, special
 
 from marglik.arrays import Floats
+from marglik.engines.gradient import loops
+from marglik.engines.gradient.loops import SKEW_WIDTH
+from marglik.engines.gradient.maps.image import Image
 
 KNOTS = np.array([-2.7, -1.6, -0.5, 0.5, 1.6, 2.7])
 LEAST_SLOPE, SMOOTHING = 0.1, 2.0
 # A hub's tails are made this much longer than the draws show, so that later draws probe beyond.
 TAIL_STRETCH = 1.6
-BISECTIONS, FARTHEST = 60, 1e6
+GRID, NEWTON_STEPS = np.sinh(np.linspace(-4, 4, 65)), 4
 
-SKEW_WIDTH = 6.0  # the squared distance at which the bend turns from a parabola into a line
 SKEW_CENTRE = 2.634  # the mean of sqrt(SKEW_WIDTH + x^2), so that a skew leaves the mean alone
-STRONGEST_SKEW = 0.7
+STRONGEST_SKEW, SKEW_SWEEPS = 0.7, 2
+WORTHWHILE_SKEW = 0.1  # of the variance of the log weights
+FACTORS_IN_A_LOG = 64
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Margins:
         return cls(fitted[:, 0], fitted[:, 1], fitted[:, 2:])
 
     def forward(self, x: Floats) -> tuple[Floats, Floats, Floats]:
+        """The values, their slopes, and the slopes of the logs of those."""
         past = x[:, :, None] - KNOTS
         squares = 1 + past * past
         rates = self.bends / np.sqrt(squares)
@@ -59,46 +62,84 @@ class Margins:
         return value, slope, (rates / squares).sum(axis=2) / slope
 
     def inverse(self, values: Floats) -> Floats:
-        x, width = np.zeros(values.shape), FARTHEST
-        for _ in range(BISECTIONS):
-            width /= 2
-            x += np.where(self.forward(x)[0] < values, width, -width)
+        table = self.forward(np.tile(GRID[:, None], len(self.slopes)))[0]
+        x = np.empty(values.shape)
+        for hub, column in enumerate(table.T):
+            x[:, hub] = np.interp(values[:, hub], column, GRID)
+        for _ in range(NEWTON_STEPS):
+            reached, slope, _ = self.forward(x)
+            x += (values - reached) / slope
         return x
 
 
 @dataclass(frozen=True)
 class Skews:
-    """One gentle bend for each coordinate, as counts and yes/no data give to a group's effect."""
+    """A shift, a scale and one bend for each coordinate, as counts give to a group's effect."""
 
+    shifts: Floats
+    scales: Floats
     bends: Floats
 
     @classmethod
-    def fit(cls, x: Floats, slopes: Floats) -> "Skews":
-        """By score matching to first order, from nearly standard draws and their gradients."""
-        root = np.sqrt(SKEW_WIDTH + x * x)
-        effect = root - SKEW_CENTRE + (x * x - SKEW_WIDTH / root**2) / root
-        bends = ((x + slopes) * effect).sum(axis=0) / (effect * effect).sum(axis=0)
-        return cls(bends.clip(-STRONGEST_SKEW, STRONGEST_SKEW))
+    def fit(cls, values: Floats, slopes: Floats) -> tuple["Skews | None", float]:
+        """By score matching, from nearly standard draws and their gradients.
 
-    @property
-    def gain(self) -> float:
-        """About how much it takes from the variance of the log weights."""
-        return float(self.bends @ self.bends / (SKEW_WIDTH + 3))
+        None if they would not repay their arithmetic. Also the usual squared miss that is left.
+        """
+        size = values.shape[1]
+        skews, x, pulls = cls(np.zeros(size), np.ones(size), np.zeros(size)), values, slopes
+        for _ in range(SKEW_SWEEPS):
+            misses, centred = x + pulls, x - x.mean(axis=0)
+            stiffness = -_mean(centred * pulls) / _mean(centred * centred)
+            stiffness = np.nan_to_num(stiffness, nan=1).clip(1 / 9, 9)
+            shifts = _mean(x) + _mean(pulls) / stiffness
+            square = SKEW_WIDTH + x * x
+            effect = (2 * square - SKEW_WIDTH - SKEW_WIDTH / square) / np.sqrt(square)
+            effect -= effect.mean(axis=0)
+            bends = _mean(misses * effect) / _mean(effect * effect) / np.maximum(stiffness, 1)
+            skews = cls(
+                skews.shifts + skews.scales * shifts,
+                skews.scales / np.sqrt(stiffness),
+                (skews.bends + np.nan_to_num(bends).clip(-0.4, 0.4)).clip(
+                    -STRONGEST_SKEW, STRONGEST_SKEW
+                ),
+            )
+            gain = skews.shifts @ skews.shifts + 2 * np.square(np.log(skews.scales)).sum()
+            if not gain + skews.bends @ skews.bends / (SKEW_WIDTH + 3) > WORTHWHILE_SKEW:
+                return None, _usual_miss(values, slopes)
+            x = skews.inverse(values.astype(float))
+            x, pulls = x.astype(np.float32), skews.forward(x).pull_back(slopes.copy())
+        return skews, _usual_miss(x, pulls)
 
-    def forward(self, x: Floats) -> tuple[Floats, Floats, Floats]:
-        squares = x * x
-        squares += SKEW_WIDTH
-        rate = self.bends / np.sqrt(squares)
-        slope = rate * x
-        slope += 1
-        value = rate * squares
-        value += x
-        value -= SKEW_CENTRE * self.bends
-        squares *= slope
-        rate *= SKEW_WIDTH
-        rate /= squares
-        return value, slope, rate
+    @cached_property
+    def _terms(self) -> Floats:
+        bends = self.scales * self.bends
+        return np.array([self.shifts - SKEW_CENTRE * bends, self.scales, bends])
+
+    def forward(self, x: Floats) -> Image:
+        """Of the first columns."""
+        values, slopes, bends = np.empty((3, len(x), len(self.shifts)))
+        loops.skew(np.ascontiguousarray(x), self._terms, values, slopes, bends)
+
+        def log_det() -> Floats:
+            starts = np.arange(0, slopes.shape[1], FACTORS_IN_A_LOG)
+            return np.log(np.multiply.reduceat(slopes, starts, axis=1)).sum(axis=1)
+
+        def pull_back(given: Floats) -> Floats:
+            given *= slopes
+            given += bends
+            return given
+
+        return Image(values, log_det, pull_back)
 
     def inverse(self, values: Floats) -> Floats:
-        shifted, rest = values + SKEW_CENTRE * self.bends, 1 - self.bends**2
+        shifted, rest = (values - self._terms[0]) / self.scales, 1 - self.bends**2
         return (shifted - self.bends * np.sqrt(shifted**2 + SKEW_WIDTH * rest)) / rest
+
+
+def _mean(values: Floats) -> Floats:
+    return values.mean(axis=0).astype(float)
+
+
+def _usual_miss(x: Floats, slopes: Floats) -> float:
+    return float(np.nan_to_num(np.median(np.square(x + slopes).mean(axis=1)), nan=np.inf))

@@ -10,6 +10,7 @@ from marglik.engines import caveats
 from marglik.engines.gradient.annealing import Annealer, Run
 from marglik.engines.gradient.answer import verdict_on
 from marglik.engines.gradient.density import as_latents
+from marglik.engines.gradient.hamiltonian import WIDEST_ANGLE
 from marglik.engines.gradient.settings import (
     AIM,
     ANNEALED_VARIANCE,
@@ -32,6 +33,7 @@ from marglik.engines.weighted.running_estimate import RunningEstimate
 from marglik.numerics.bridge import bridged
 from marglik.numerics.weights import normalised
 
+RETUNING = 8  # transitions
 FIRST_PILOT_TRANSITIONS = 48  # at most; a longer one is planned from what this one shows
 DRAWS_TO_AFFORD = 1000  # pilots and the audit take about half of them
 AUDIT_CALLS = 8000
@@ -46,14 +48,18 @@ HOPELESS_SHARE = 0.01  # of the draws, that are effective
 def pilot(run: Context, mode: Mode) -> Mode:
     """Anneal a few draws each way, and set the number of transitions by their variance."""
     fit, wanted = mode.fit, ANNEALED_VARIANCE / 2**mode.fit.retries
+    start = fit.kernel.points_at(run.density, fit.chains)
+    if mode.measurement is None:  # So far the step has had to suit chains in the tails.
+        for _ in range(RETUNING if fit.kernel.angle < WIDEST_ANGLE else 0):
+            start, chances, _ = fit.kernel.move(run.density, start, run.rng)
+            fit = replace(fit, kernel=fit.kernel.adapted(chances.mean()))
     most = min(MOST_TRANSITIONS, run.calls_left // (DRAWS_TO_AFFORD * fit.kernel.steps))
     if (trial := mode.measurement) is None:
-        first = _transitions(fit.log_w.var() / wanted, min(most, FIRST_PILOT_TRANSITIONS))
+        first = _transitions(fit.variance / wanted, min(most, FIRST_PILOT_TRANSITIONS))
         annealer = Annealer(fit.kernel, np.linspace(0, 1, first + 2))
         trial = Measurement(annealer, RunningEstimate.empty(run.density.space.ndim))
     annealer, stretches = trial.annealer, len(trial.annealer.betas) - 1
     forward = annealer.forward(run.density, CHAINS, run.rng)
-    start = fit.kernel.points_at(run.density, fit.chains)
     backward = annealer.backward(run.density, start, run.rng)
     variance = (_upper_variance(forward.log_w) + _upper_variance(backward.log_w)) / 2
     transitions = _transitions(stretches * min(variance / wanted, 20), most)
@@ -66,7 +72,7 @@ def pilot(run: Context, mode: Mode) -> Mode:
         pilots=trial.pilots + 1,
         is_tuned=change < 2 or trial.pilots + 1 >= MOST_PILOTS,
     )
-    return replace(mode, measurement=trial)
+    return Mode(fit, trial)
 
 
 def _transitions(stretches: float, most: int) -> int:
@@ -200,5 +206,6 @@ def reopened(state: State, index: int) -> State:
     """Fit that mode again, from its test chains. The modes' borders move, so all draws are void."""
     fit = state.modes[index].fit
     others = tuple(Mode(mode.fit) for i, mode in enumerate(state.modes) if i != index)
-    fit = replace(fit, last=None, rounds=0, retries=fit.retries + 1)
+    assert fit.last is not None
+    fit = replace(fit, last=replace(fit.last, unseen=()), rounds=0, retries=fit.retries + 1)
     return replace(state, fit=fit, modes=others)

@@ -8,10 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from marglik.arrays import Bools, Floats, Ints
-from marglik.engines.gradient.density import Points, positions_of
+from marglik.arrays import Bools, Floats
+from marglik.engines.gradient.density import Points, Surface, positions_of
 from marglik.engines.gradient.hamiltonian import Kernel, reach_of
-from marglik.engines.gradient.maps.curvature import factored_precision
+from marglik.engines.gradient.maps.image import Identity
+from marglik.engines.gradient.maps.learning import Learnt
+from marglik.engines.gradient.maps.peaks import Peaks, climb
 from marglik.engines.gradient.maps.transport import Transport
 from marglik.engines.gradient.settings import (
     CHAINS,
@@ -29,9 +31,9 @@ from marglik.errors import NothingAllowedError
 from marglik.numerics.weights import resample
 
 LOW_GROUND = 10.0  # nats below a mode, beyond the noise of the comparison
-WINNOWING_CALLS, NEWTON_STEPS = 40_000, 40
+WINNOWING_CALLS, HESSIAN_CALLS_AT_ONCE = 30_000, 1000
+KNOWN_PEAK = 3.5  # standard deviations of a mode, within which a stray's peak is that mode's
 EXACT_TRANSITIONS = 3
-NEAR = 8.0  # standard deviations of a mode's hubs
 MOST_TRIED_PER_GUESS = 256
 DRAWS_BESIDE_A_SEARCH = 8  # more would outvote the walkers from the prior
 SHRINKAGE = 0.8  # of the starts toward the prior's centre, in every other try that fails
@@ -56,12 +58,8 @@ def scatter(run: Context, state: State) -> State:
     return state.with_search(strays=walkers, votes=int(walkers.votes.sum()), transitions=done)
 
 
-def _identity(run: Context) -> Transport:
-    return Transport.diagonal(np.zeros(run.density.space.ndim), np.ones(run.density.space.ndim))
-
-
 def _points_at(run: Context, positions: Floats, strict: bool = False) -> Points:
-    return run.density.at(_identity(run), positions, np.inf, strict=strict)
+    return run.density.at(Identity(), positions, np.inf, strict=strict)
 
 
 def _led_to(run: Context, latents: Floats) -> Points:
@@ -98,7 +96,7 @@ def _gentle_betas(points: Points) -> Floats:
 
 def temper(run: Context, state: State) -> tuple[State, bool]:
     """Also whether the walkers have arrived."""
-    walkers, done, identity = state.search.strays, state.search.transitions, _identity(run)
+    walkers, done, identity = state.search.strays, state.search.transitions, Identity()
     points = _points_at(run, walkers.positions)
     for _ in range(TRANSITIONS_AT_ONCE):
         betas = np.maximum(walkers.betas, _gentle_betas(points))
@@ -123,9 +121,9 @@ def follow_a_stray(run: Context, state: State) -> State:
         float(leader.steps),
         reach_of(leader.positions),
     )
-    fit = Fit(kernel, np.tile(leader.positions, (CHAINS, 1)), int(leader.votes))
-    if state.modes:
-        fit = replace(fit, hubs=state.modes[0].fit.kernel.transport.hub_columns)
+    fit = Fit(
+        kernel, Learnt(kernel.transport), np.tile(leader.positions, (CHAINS, 1)), int(leader.votes)
+    )
     others = search.strays[np.arange(len(ranked)) != chosen]
     return replace(state, fit=fit).with_search(strays=others, passes=search.passes + 1)
 
@@ -176,7 +174,9 @@ def gather(run: Context, state: State) -> tuple[State, bool]:
     search, fit = state.search, state.modes[-1].fit
     if not len(search.strays):
         return state, True
-    transport, walkers = fit.plain or fit.kernel.transport, search.homing
+    if search.homing is None and fit.kernel.transport.funnels is not None:
+        search = replace(search, strays=_slid_down_funnels(run, fit, search.strays))
+    transport, walkers = fit.learnt.plain or fit.kernel.transport, search.homing
     points = run.density.at(transport, transport.inverse(search.strays.positions), np.inf)
     if walkers is None:
         walkers = Walkers.at(points, search.strays.betas, search.strays.votes)
@@ -187,7 +187,7 @@ def gather(run: Context, state: State) -> tuple[State, bool]:
     for _ in range(EXACT_TRANSITIONS):
         ends = fit.kernel.move(run.density, ends, run.rng)[0]
     home = is_home(fit, ends)
-    done = search.transitions + TRANSITIONS_AT_ONCE
+    done = search.transitions + TRANSITIONS_AT_ONCE * (1 if home.any() else 3)
     # They came by other roads than the fit's chains did, so they make the better test of it.
     chains = np.concatenate([ends.positions[home], fit.chains])[:CHAINS]
     fit = replace(fit, chains=chains, votes=fit.votes + int(walkers.votes[home].sum()))
@@ -199,47 +199,65 @@ def gather(run: Context, state: State) -> tuple[State, bool]:
     return state, bool(home.all()) or done >= LONGEST_HOMING
 
 
+def _slid_down_funnels(run: Context, fit: Fit, strays: Walkers) -> Walkers:
+    """Bring scales within the map's range, where that raises the mass. Their children follow."""
+    funnels, tree = fit.kernel.transport.funnels, fit.learnt.tree
+    assert funnels is not None
+    children, scales = (
+        funnels.pairs.children,
+        np.append(funnels.pairs.partners, funnels.pairs.shared),
+    )
+    tree = tree.without(np.setdiff1d(tree.order, children)) if tree else None
+    if 2 * len(strays) * (tree.calls_per_hessian if tree else 2 * len(children)) > WINNOWING_CALLS:
+        return strays
+    centre, room = funnels.centre[scales], KNOWN_PEAK * funnels.spread[scales]
+    slid = strays.positions.copy()
+    slid[:, scales] = slid[:, scales].clip(centre - room, centre + room)
+    surface = Surface(run.density, Identity(), np.inf)
+    before, after = (
+        climb(surface, each, strays.scales, tree or children, 3)
+        for each in (strays.positions, slid)
+    )
+    rose = after.log_masses > before.log_masses
+    return replace(strays, positions=np.where(rose[:, None], after.positions, strays.positions))
+
+
 def winnow(run: Context, state: State) -> State:
-    """Drop strays that stand on far lower ground than a known mode. It costs less than a fit."""
-    search, ndim = state.search, run.density.space.ndim
-    best = max((mode.fit for mode in state.modes), key=lambda fit: fit.rough_log_z)
-    transport = best.kernel.transport
-    offsets = transport.hubs.standardised(search.strays.positions[:, transport.hub_columns])
-    is_near = (np.abs(offsets) < NEAR).all(axis=1) & (len(transport.hubs) > 0)
-    # Where only a few can be afforded, none is spent on a walker that merely lags a little.
-    skipped = is_near & (2 * ndim * len(search.strays) > WINNOWING_CALLS)
-    if skipped.mean() > 0.5:
-        return state
-    rest = np.sort(transport.order[: transport.n_rest])
-    widths = np.median(search.strays.scales, axis=0)
-    home, strays = _points_at(run, best.chains), _points_at(run, search.strays.positions)
-    first, second = (_log_mass_near(run, home[row], widths, rest) for row in (0, -1))
+    """Drop strays whose peaks are far lower than the best mode, or in it. A fit costs more."""
+    strays = state.search.strays
+    index = int(np.argmax([mode.fit.rough_log_z for mode in state.modes]))
+    best = state.modes[index].fit
+    transport, tree = best.kernel.transport, best.learnt.tree
+    tree = tree.without(transport.hubs.columns) if tree else None
+    cost = tree.calls_per_hessian if tree else 2 * transport.n_rest
+    reach, funnels = reach_of(np.vstack([strays.positions, best.chains])), transport.funnels
+    surface = Surface(run.density, funnels or Identity(), reach)
+
+    def peaks_near(positions: Floats, widths: Floats) -> Peaks:
+        starts = funnels.inverse(positions) if funnels else positions
+        return climb(surface, starts, widths, tree or transport.body.columns, 12 if tree else 4)
+
+    first, second = peaks_near(best.chains[[0, -1]], np.median(strays.scales, axis=0)).log_masses
     floor = min(first, second) - LOW_GROUND - 3 * abs(first - second) - 2 * best.log_w.std()
-    kept = np.ones(len(strays), dtype=bool)
-    affordable = max(DRY_PASSES, WINNOWING_CALLS // (2 * ndim)) if np.isfinite(floor) else 0
-    for row in np.lexsort([-strays.log_p, skipped])[:affordable]:
-        scales = search.strays.scales[row]
-        kept[row] = not _log_mass_near(run, strays[row], scales, rest) < floor
-    return state.with_search(strays=search.strays[kept])
-
-
-def _log_mass_near(run: Context, point: Points, widths: Floats, rest: Ints) -> float:
-    """Laplace's approximation over the `rest`, but for a constant. NaN where there is no peak."""
-    if (found := factored_precision(run.density, point.positions, widths, rest)) is None:
-        return np.nan
-    solve, log_det = found
-    for _ in range(NEWTON_STEPS):
-        step = np.zeros(len(widths))
-        step[rest] = solve(point.slopes[rest])
-        if (promise := step @ point.slopes / 2) < 1:
+    if not np.isfinite(floor):
+        return state
+    kept, judged, votes = np.ones(len(strays), dtype=bool), 0, best.votes
+    last_call = run.density.target.n_calls + WINNOWING_CALLS
+    size = max(1, HESSIAN_CALLS_AT_ONCE // cost) if tree else 1
+    for rows in np.split(run.rng.permutation(len(strays)), range(size, len(strays), size)):
+        if judged >= DRY_PASSES and run.density.target.n_calls > last_call:
             break
-        ends = point.positions + np.outer([1, 0.5, 0.25, 0.1], step)
-        tried = run.density.at(_identity(run), ends, reach_of(point.positions))
-        if not tried.log_p.max() > point.log_p:
-            break
-        point = tried[tried.log_p.argmax()]
-    # Short of the peak, it errs on the high side.
-    return float(point.log_p + (promise if promise < 1 else 3 * promise) - log_det / 2)
+        peaks = peaks_near(strays.positions[rows], strays.scales[rows])
+        tops = funnels.forward(peaks.positions).positions if funnels else peaks.positions
+        points = best.kernel.points_at(run.density, tops)
+        is_known = peaks.is_found & is_home(best, points) & (np.abs(points.x) < KNOWN_PEAK).all(1)
+        kept[rows] = ~(is_known | (peaks.log_masses < floor))
+        votes += int(strays.votes[rows[is_known]].sum())
+        judged += len(rows)
+    # Where a fair sample of the strays holds nothing, the others are not worth a fit.
+    dry = state.search.dry_passes + (judged if np.sum(~kept) == judged else 0)
+    state = state.with_mode(index, Mode(replace(best, votes=votes)))
+    return state.with_search(strays=strays[kept], dry_passes=dry)
 
 
 def votes_placed(state: State) -> int:
