@@ -66,7 +66,7 @@ class Climbers:
             rows = active.nonzero()[0]
             newton = self.nearly[rows] | (iteration % period == min(2, period - 1))
             cost = len(rows) * (2 * ndim + len(LINE_STEPS)) + np.count_nonzero(newton) * pairs
-            self.ran_out = self.target.n_calls + cost > limit
+            self.ran_out = bool(self.target.n_calls + cost > limit)
             if not len(rows) or self.ran_out:
                 break
             self._line_search(rows, self._renew_bases(rows, newton))
@@ -100,7 +100,7 @@ class Climbers:
             )
 
         newton, settled = (newton & is_inside).nonzero()[0], np.zeros(len(rows), bool)
-        change = np.empty(bases.shape)
+        change: Floats = np.empty(bases.shape)
         if len(newton) < len(rows):
             change = self._quasi_newton(rows, gradient, curvature)
         if len(newton):

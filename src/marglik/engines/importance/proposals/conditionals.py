@@ -166,7 +166,7 @@ class Regressor:
     def _scale_curve(self, i: int, residuals: Floats) -> Curve | None:
         size, squares = 2 * i - 1, residuals**2 + 1e-28
         logs = _log_sizes(squares)
-        total, cross = self.counts @ logs**2, self.scale_values[:size] @ (self.counts * logs)
+        total, cross = float(self.counts @ logs**2), self.scale_values[:size] @ (self.counts * logs)
         chosen = _select(self.scale_gram[:size, :size], cross, total, 1, self.count)
         if len(chosen) == 1:
             return None
