@@ -68,3 +68,10 @@ def test_only_listed_records_with_their_own_fields_are_rebuilt(name, fields):
 def test_a_line_of_progress():
     line = str(Progress("line\x1b", "measuring", 12345, -3.21, 0.02, 5.0, 3700.2))
     assert line == r"line\x1b: measuring, 12,345 calls, log Z -3.210 +/- 0.020, 1:01:41 left"
+
+
+@seeded
+@given(st.lists(st.booleans(), max_size=40))
+def test_runs_hold_just_the_waiting_rows(waiting):
+    runs = batches.runs_of(np.array(waiting, bool))
+    assert [row for run in runs for row in run] == np.flatnonzero(waiting).tolist()

@@ -79,14 +79,17 @@ def test_a_run_stopped_after_training_resumes_to_the_same_bits(tmp_path, monkeyp
 @pytest.mark.parametrize("tol", [0.01, 0.1])
 def test_a_fit_that_looks_even_goes_on_to_the_end_of_a_ridge(tol):
     """A network trained on part of a ridge has even weights, and yet misses much of the mass."""
-    case, rng = CASES["rosenbrock10_reordered"], np.random.default_rng(0)
-    model = case.model()
-    engine, target = ImportanceEngine(model.space, tol, "normal"), Target(model)
-    state, pilots = engine.start(Leads()), []
-    while not engine.finished(state):
-        stage, state = state.stage, engine.step(state, target, rng)
-        pilots += [state.fit.pilot] * (stage == "pilot")
-    assert any(case.exact() - pilot.log_z > 3 * pilot.sampling_error for pilot in pilots)
-    estimate = engine.conclude(state)
-    assert not estimate.caveats
-    assert abs(estimate.log_z - case.exact()) < 3 * estimate.log_z_error
+    case = CASES["rosenbrock10_reordered"]
+    model, exact = case.model(), case.exact()
+    for rng in map(np.random.default_rng, range(12)):
+        engine, target = ImportanceEngine(model.space, tol, "normal"), Target(model)
+        state, pilots = engine.start(Leads()), []
+        while not engine.finished(state):
+            stage, state = state.stage, engine.step(state, target, rng)
+            pilots += [state.fit.pilot] * (stage == "pilot")
+        estimate = engine.conclude(state)
+        assert not estimate.caveats
+        assert abs(estimate.log_z - exact) < 3 * estimate.log_z_error
+        if any(exact - pilot.log_z > 3 * pilot.sampling_error for pilot in pilots):
+            return
+    pytest.fail("No pilot fell short, so these runs did not test what happens when one does.")

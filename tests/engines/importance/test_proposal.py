@@ -19,7 +19,7 @@ from marglik.engines.importance.proposals.network import Network
 from marglik.engines.importance.proposals.network_piece import NetworkPiece
 from marglik.engines.importance.proposals.proposal import Proposal
 from marglik.engines.importance.proposals.recipes import best_warps, recipes_for
-from marglik.engines.importance.proposals.triangular import fit_triangular
+from marglik.engines.importance.proposals.triangular import causal_order, fit_triangular
 from marglik.engines.importance.proposals.warps import Affine, LogOdds
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.samplers.tempering import prior_piece
@@ -202,3 +202,22 @@ def test_a_triangular_map_straightens_what_is_curved_and_leaves_the_rest_linear(
     assert [bend is not None for bend in fitted.bends[:3]] == [False, False, True]
     assert [curve is not None for curve in fitted.scale_curves] == [False, False, False, True]
     assert np.std(fitted.forward(x)[0] - noise.T, axis=0).max() < 0.1
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_scale_of_a_deep_funnel_comes_first(seed):
+    x = np.random.default_rng(seed).normal(size=(2000, 8))
+    x[:, :-1] *= np.exp(1.5 * x[:, -1:])
+    assert causal_order(x / x.std(axis=0), np.ones(len(x)))[0] == 7
+
+
+def test_linear_warps_fold_into_a_plain_mixture_of_the_same_density():
+    rng = np.random.default_rng(9)
+    z = 1 + rng.normal(size=(SIZE, 3)) @ rng.normal(size=(3, 3))
+    frame = Affine.of(z.mean(axis=0), np.diag(z.std(axis=0)))
+    straight = fit_triangular(frame.forward(z)[0], np.ones(SIZE), np.array([2, 0, 1]))
+    piece = replace(round_proposal([0.3, 0, -0.3], 1.2).pieces[0], warps=(frame, straight))
+    assert not piece.simplified().warps
+    np.testing.assert_allclose(
+        piece.simplified().log_terms(MODEL.space, z), piece.log_terms(MODEL.space, z), atol=1e-6
+    )
