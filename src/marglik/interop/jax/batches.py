@@ -11,6 +11,8 @@ from marglik.arrays import Values
 
 # JAX compiles once for each length of batch, so batches are cut and padded to these few.
 LENGTHS = (8, 64, 512)
+# The longest repays its compilation only for points of fewer numbers than this.
+SMALL_POINT = 65
 
 
 class BatchFunction:
@@ -38,11 +40,16 @@ class BatchFunction:
             if not (n := len(arrays[0])):
                 shapes = jax.eval_shape(self._compiled, batched, shared)
                 return jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), shapes)
+            lengths = (
+                LENGTHS if sum(each.size for each in arrays) < SMALL_POINT * n else LENGTHS[:-1]
+            )
+            if n in lengths:
+                return jax.tree.map(np.array, self._compiled(batched, shared))
             parts = [
                 self._compiled(
                     jax.tree.map(partial(np.take, indices=rows, axis=0), batched), shared
                 )
-                for rows in _padded_rows(n)
+                for rows in _padded_rows(n, lengths)
             ]
         return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:n], *parts)
 
@@ -72,9 +79,9 @@ def _gradient(function: Callable[[Values], Any], p: Values) -> Values:
     return jax.grad(function)(p)
 
 
-def _padded_rows(n: int) -> Iterator[np.ndarray]:
+def _padded_rows(n: int, lengths: tuple[int, ...]) -> Iterator[np.ndarray]:
     start = 0
     while start < n:
-        length = max(each for each in LENGTHS if each <= max(3 * (n - start), LENGTHS[0]))
+        length = max(each for each in lengths if each <= max(3 * (n - start), lengths[0]))
         yield np.arange(start, start + length).clip(max=n - 1)
         start += length

@@ -8,6 +8,7 @@ import numpy as np
 
 from marglik.errors import InputError, ModelError
 from marglik.interop.jax.batches import BatchFunction, described, gradient_of
+from marglik.interop.jax.precision import in_float64
 from marglik.interop.translation.gradients import offer_gradient
 from marglik.model import Model
 from marglik.priors.rows import each_point
@@ -27,6 +28,7 @@ def convert(prior: Mapping[str, Any], log_likelihood: Callable[[Any], Any], opti
     if not isinstance(model.space, JointPrior):
         raise InputError("from_jax needs a fixed set of named priors. For Atoms, use Model.")
     _require_one_number(log_likelihood, model.space)
+    model.log_likelihood = in_float64(log_likelihood, model.space)
     for role in "log_likelihood", *BATCHED_OPTIONS:
         if (function := getattr(model, role)) is not None:
             setattr(model, role, BatchFunction(function))

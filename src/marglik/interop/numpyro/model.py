@@ -13,6 +13,7 @@ from numpyro import distributions as dist
 from marglik.arrays import Values
 from marglik.errors import InputError, MarglikError, ModelError, PriorError
 from marglik.interop.jax.batches import BatchFunction, described, gradient_of
+from marglik.interop.jax.precision import in_float64
 from marglik.interop.numpyro import recipes
 from marglik.interop.numpyro.labels import labels_of
 from marglik.interop.numpyro.program import MASKS, Program, Scale, Trace, own_copy, widened
@@ -22,6 +23,7 @@ from marglik.interop.translation.gradients import offer_gradient
 from marglik.interop.translation.likelihood import LARGEST_DERIVED, Likelihood, Review
 from marglik.interop.translation.stand_ins import stand_in_note
 from marglik.model import Model
+from marglik.priors.spaces.joint import JointPrior
 
 
 def convert(
@@ -42,7 +44,9 @@ def convert(
         labels = labels_of(sites.program, derived, plate_labels)
     program = sites.program
     total = partial(_log_likelihood, program)
-    likelihood = Likelihood(BatchFunction(total), sites.stand_ins)
+    likelihood = Likelihood(
+        BatchFunction(in_float64(total, JointPrior(sites.prior))), sites.stand_ins
+    )
     converted = Model(
         sites.prior,
         likelihood,

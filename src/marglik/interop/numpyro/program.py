@@ -17,6 +17,7 @@ from numpyro.primitives import Messenger
 
 from marglik.arrays import Values
 from marglik.errors import PriorError
+from marglik.interop.jax.precision import require_fine
 from marglik.interop.numpyro.recipes import RESHAPERS, parts, unwrapped, with_equal_chances
 
 Trace = Mapping[str, Any]
@@ -162,6 +163,7 @@ def _check_site(site: Any, is_latent: bool, trace: Trace) -> None:
 def own_copy(argument: Any) -> Any:
     """An argument of the model, safe from later changes."""
     is_array = isinstance(argument, np.ndarray | jax.Array)
+    require_fine(argument if is_array else None)
     return widened(argument) if is_array else copy.deepcopy(argument)
 
 
