@@ -16,9 +16,11 @@ import numpy as np
 
 import marglik as ml
 from benchmarks import records
-from benchmarks.hierarchies import held_out, tuning
+from benchmarks.hierarchies import held_out, tuning, varied
 
-FAMILIES = {family.__name__: family for family in tuning.FAMILIES + held_out.FAMILIES}
+FAMILIES = {
+    family.__name__: family for family in tuning.FAMILIES + varied.FAMILIES + held_out.FAMILIES
+}
 LARGE, TOL, TOL_IF_LARGE = 2000, 0.02, 0.05
 
 
@@ -73,7 +75,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("families", nargs="*", help=", ".join(FAMILIES))
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=100, help="lower ones served in tuning")
+    parser.add_argument("--first-seed", type=int, default=500, help="lower ones served in tuning")
     parser.add_argument("--tol", type=float)
     parser.add_argument("--max-calls", type=int)
     parser.add_argument("--out", type=Path)

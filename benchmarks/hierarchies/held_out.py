@@ -1,195 +1,165 @@
-"""Families that were written after the main tuning of the gradient engine."""
+"""Families that were written after the gradient engine was tuned."""
 
 import numpy as np
-from scipy import linalg, signal, special, stats
+from scipy import special, stats
 
 import marglik as ml
-from benchmarks.hierarchies import tuning
-from benchmarks.hierarchies.exact import filtered, integrate, log_strata
-from benchmarks.hierarchies.tuning import case, normal_noise
-from benchmarks.suite.case import LOG_2PI, log_normal, midpoints
+from benchmarks.hierarchies.exact import integrate
+from benchmarks.hierarchies.tuning import case, density_case, log_half_normal_of_log
+from benchmarks.suite.case import LOG_2PI, log_normal
 
 
-def varying_slopes(groups=120, visits=6):
-    """An intercept and a slope for each group, correlated under an LKJ prior."""
-    rng, x = np.random.default_rng(11), np.column_stack([np.ones(visits), np.arange(visits)])
-    lines = rng.multivariate_normal([2, 0.5], [[1, 0.15], [0.15, 0.16]], groups)
-    y = lines @ x.T + 0.8 * rng.normal(size=(groups, visits))
-    prior = {
-        "mean": ml.Normal(0, 5, shape=2),
-        "sd": ml.HalfNormal(2, shape=2),
-        "cor": ml.LKJ(2, 2),
-        "noise": ml.HalfNormal(2),
-        "lines": lambda p: ml.MultivariateNormal(
-            p["mean"], np.outer(p["sd"], p["sd"]) * p["cor"], shape=groups
-        ),
-    }
-    fits, left_over = np.linalg.lstsq(x, y.T)[:2]
-    centre, gram = fits.mean(axis=1), x.T @ x
+def frailties(clinics=250, patients=4):
+    """Censored survival times, as a log density with centred log-gamma effects."""
+    rng = np.random.default_rng(21)
+    treated = rng.integers(2, size=(clinics, patients))
+    times = rng.exponential(1 / (rng.gamma(3, 1 / 3, (clinics, 1)) * np.exp(-0.5 * treated)))
+    died, times = times < 2, np.minimum(times, 2)
+    deaths, treated_deaths = died.sum(axis=1), np.sum(died * treated)
+    without, under = (np.sum(times * (treated == arm), axis=1) for arm in (0, 1))
 
-    def log_wishart_part(scatter, n, covariance):
-        spread = np.trace(np.linalg.inv(covariance) @ scatter, axis1=1, axis2=2)
-        return -0.5 * (spread + n * np.linalg.slogdet(2 * np.pi * covariance @ gram)[1])
+    def parts(x):
+        base, effect, log_shape, logs = x[:, :1], x[:, 1:2], x[:, 2:3], x[:, 3:]
+        hazards = np.exp(base + logs)
+        return np.exp(log_shape), logs, hazards * without, hazards * np.exp(effect) * under
 
-    def summed(a, b, cor, noise):
-        between = np.array([[a * a, a * b * cor], [a * b * cor, b * b]]).transpose(2, 0, 1)
-        each = between + noise[:, None, None] ** 2 * np.linalg.inv(gram)
-        return (
-            log_wishart_part(groups * np.cov(fits, bias=True), groups - 1, each)
-            + log_wishart_part(groups * np.outer(centre, centre), 1, each + 25 * groups * np.eye(2))
-            + log_strata((left_over.sum(), groups * (visits - 2), noise**2))
-        )
+    def log_joint(x):
+        shape, logs, first, second = parts(x)
+        prior = shape * (x[:, 2:3] + logs - np.exp(logs)) - special.gammaln(shape)
+        terms = prior + deaths * (x[:, :1] + logs) - first - second
+        return terms.sum(axis=1) + treated_deaths * x[:, 1] + log_normal(x[:, :3], 0, 2).sum(axis=1)
 
-    scale = stats.halfnorm(scale=2)
-    priors = [scale, scale, stats.beta(2, 2, -1, 2), scale]
-    return normal_noise(
-        prior,
-        lambda p: y - p["lines"] @ x.T,
-        lambda p, slope: {"lines": slope @ x},
-        lambda: integrate(summed, priors, spacing=1.1, reach=8),
+    def gradient(x):
+        shape, logs, first, second = parts(x)
+        misses = deaths - first - second
+        by_shape = shape * (x[:, 2:3] + 1 + logs - np.exp(logs) - special.digamma(shape))
+        tops = [misses.sum(axis=1), treated_deaths - second.sum(axis=1), by_shape.sum(axis=1)]
+        return np.hstack([np.transpose(tops) - x[:, :3] / 4, misses - shape * np.expm1(logs)])
+
+    def summed(base, effect, log_shape):
+        shape = np.exp(log_shape)[:, None]
+        exposures = np.exp(base)[:, None] * (without + np.exp(effect)[:, None] * under)
+        terms = special.gammaln(shape + deaths) - special.gammaln(shape) + shape * np.log(shape)
+        terms -= (shape + deaths) * np.log(shape + exposures)
+        return terms.sum(axis=1) + deaths.sum() * base + treated_deaths * effect
+
+    return density_case(
+        log_joint, clinics + 3, gradient, lambda: integrate(summed, [stats.norm(0, 2)] * 3, reach=9)
     )
 
 
-def volatility(length=300):
-    """Returns whose log variance is an autoregression of unknown memory and size."""
-    rng = np.random.default_rng(12)
-    y = np.exp(signal.lfilter([0.5], [1, -0.9], rng.normal(size=length)) / 2)
-    y *= rng.normal(size=length)
+def ratings(judges=100, wines=40):
+    """Crossed effects as a centred log density, where each judge rates only a few of the wines."""
+    rng, each = np.random.default_rng(25), 4
+    pairs = np.repeat(np.arange(judges), each), judges + rng.integers(wines, size=judges * each)
+    x = np.eye(judges + wines)[pairs[0]] + np.eye(judges + wines)[pairs[1]]
+    kinds = np.repeat(np.eye(2), [judges, wines], axis=0)
+    y = x @ (kinds @ [0.3, 1] * rng.normal(size=judges + wines)) + rng.normal(size=len(x))
+
+    def parts(v):
+        sds = np.exp(v[:, :3])
+        return v[:, 3:], sds[:, :2] @ kinds.T, y - v[:, 3:] @ x.T, sds[:, 2:]
+
+    def log_joint(v):
+        effects, sds, misses, noise = parts(v)
+        terms = log_normal(effects, 0, sds), log_normal(misses, 0, noise)
+        return np.hstack([*terms, log_half_normal_of_log(v[:, :3])[0]]).sum(axis=1)
+
+    def gradient(v):
+        effects, sds, misses, noise = parts(v)
+        by_noise = ((misses / noise) ** 2 - 1).sum(axis=1)
+        tops = np.column_stack([((effects / sds) ** 2 - 1) @ kinds, by_noise])
+        prior = log_half_normal_of_log(v[:, :3])[1]
+        return np.hstack([tops + prior, misses @ x / noise**2 - effects / sds**2])
+
+    # Each judge's ratings split into their mean and what is left, which leaves only the wines.
+    both = np.column_stack([x[:, judges:], y]).reshape(judges, each, -1)
+    means = both.mean(axis=1)
+    between = each * means.T @ means
+    within = np.einsum("jra,jrb->ab", both, both) - between
+
+    def summed(judge, wine, noise):
+        wide, narrow = each * judge**2 + noise**2, noise**2
+        sums = between / wide[:, None, None] + within / narrow[:, None, None]
+        sums[:, range(wines), range(wines)] += wine[:, None] ** -2
+        pivots = np.linalg.diagonal(np.linalg.cholesky(sums)) ** 2
+        log_det = np.log(pivots[:, :-1] * wine[:, None] ** 2).sum(axis=1)
+        log_det += judges * (np.log(wide) + (each - 1) * np.log(narrow))
+        return -(pivots[:, -1] + log_det + len(y) * LOG_2PI) / 2
+
+    priors = [stats.halfnorm()] * 3
+    return density_case(
+        log_joint, judges + wines + 3, gradient, lambda: integrate(summed, priors, reach=16)
+    )
+
+
+def lasso(predictors=64):
+    """A sparse prior, as normal slopes of exponential variances, with an orthogonal design."""
+    rng, rows = np.random.default_rng(23), 2 * predictors
+    x = np.linalg.qr(rng.normal(size=(rows, predictors)))[0]
+    y = x[:, :6] @ [9, -7, 5, 4, -3, 2] + rng.normal(size=rows)
     prior = {
-        "memory": ml.Beta(10, 2),
-        "sd": ml.HalfNormal(1),
-        "shocks": lambda p: ml.Normal(0, p["sd"], shape=length),
+        "scale": ml.HalfNormal(2),
+        "variance": ml.Exponential(mean=2, shape=predictors),
+        "slopes": lambda p: ml.Normal(0, p["scale"] * np.sqrt(p["variance"])),
     }
+    fits = y @ x
 
-    def run_through(memories, rows):
-        return np.array(
-            [signal.lfilter([1], [1, -m], r) for m, r in zip(memories, rows, strict=True)]
-        )
-
-    def log_returns(state):
-        return -0.5 * (state + y**2 * np.exp(-state) + LOG_2PI)
-
-    def gradient(p):
-        state = run_through(p["memory"], p["shocks"])
-        later = run_through(p["memory"], 0.5 * (y**2 * np.exp(-state) - 1)[:, ::-1])[:, ::-1]
-        return {"memory": np.vecdot(later[:, 1:], state[:, :-1]), "shocks": later}
-
-    grid = np.arange(-9, 9, 0.1)
-
-    def one(memory, sd):
-        sd = max(sd, 0.1)  # The grid cannot follow less, which the data rule out.
-        moves = 0.1 * stats.norm.pdf(grid, memory * grid[:, None], sd)
-        return filtered(0.1 * stats.norm.pdf(grid, 0, sd), moves, log_returns(grid[:, None]).T)
+    def summed(scale):  # A Laplace density, blurred by the noise.
+        rate = 1 / scale[:, None]
+        sides = [special.log_ndtr(side * fits - rate) - side * fits * rate for side in (-1, 1)]
+        blurred = np.logaddexp(*sides) + rate**2 / 2 + np.log(rate / 2)
+        return blurred.sum(axis=1) - (y @ y - fits @ fits + (rows - predictors) * LOG_2PI) / 2
 
     return case(
         prior,
-        lambda p: log_returns(run_through(p["memory"], p["shocks"])).sum(axis=1),
-        gradient,
-        lambda: integrate(np.vectorize(one), [stats.beta(10, 2), stats.halfnorm()], 0.9, 7),
+        lambda p: log_normal(y, p["slopes"] @ x.T, 1).sum(axis=1),
+        lambda p: {"slopes": fits - p["slopes"]},
+        lambda: integrate(summed, [stats.halfnorm(scale=2)], spacing=0.4, reach=12),
     )
 
 
-def two_signs(people=150):
-    """One factor with all its scores. Its two signs are two modes of unequal mass."""
-    rng = np.random.default_rng(13)
-    y = rng.normal(size=(people, 1)) * [1.2, 0.8] + rng.normal(size=(people, 2))
-    prior = {"loadings": ml.Normal(0.2, 1, shape=2), "scores": ml.Normal(0, 1, shape=people)}
+def errors_in_x(rows=400):
+    """A line through points whose true positions are unknown, and have a spread of their own."""
+    rng = np.random.default_rng(24)
+    true = 1.5 * rng.normal(size=rows)
+    errors = rng.uniform(0.2, 0.8, rows)
+    x, y = true + errors * rng.normal(size=rows), 1 + 0.8 * true + 0.5 * rng.normal(size=rows)
+    prior = {
+        "intercept": ml.Normal(0, 5),
+        "slope": ml.Normal(0, 2),
+        "noise": ml.HalfNormal(1),
+        "sd": ml.HalfNormal(3),
+        "true": lambda p: ml.Normal(0, p["sd"], shape=rows),
+    }
 
-    def misfit(p):
-        return y - p["scores"][:, :, None] * p["loadings"][:, None, :]
+    def line(p):
+        return p["intercept"][:, None] + p["slope"][:, None] * p["true"], p["noise"][:, None]
 
     def gradient(p):
-        misses = misfit(p)
+        mean, noise = line(p)
+        pulls = (y - mean) / noise**2
         return {
-            "loadings": (p["scores"][:, None, :] @ misses)[:, 0],
-            "scores": (misses @ p["loadings"][:, :, None])[:, :, 0],
+            "intercept": pulls.sum(axis=1),
+            "slope": np.vecdot(pulls, p["true"]),
+            "noise": (np.vecdot(pulls, y - mean) - rows) / p["noise"],
+            "true": pulls * p["slope"][:, None] + (x - p["true"]) / errors**2,
         }
 
-    def exact():
-        a = np.stack(np.meshgrid(*[midpoints(-3, 3, 150)] * 2), axis=-1)
-        size = 1 + np.vecdot(a, a)
-        squares = np.sum(y**2) - np.vecdot(a @ (y.T @ y), a) / size
-        log_l = -0.5 * (squares + people * np.log(size) + y.size * LOG_2PI)
-        return special.logsumexp(log_l + log_normal(a, 0.2, 1).sum(axis=-1), b=0.04**2)
+    def summed(*columns):
+        intercept, slope, noise, sd = (each[:, None] for each in columns)
+        kept = sd**2 / (sd**2 + errors**2)
+        spread = np.sqrt(noise**2 + slope**2 * kept * errors**2)
+        given_x = log_normal(y, intercept + slope * kept * x, spread)
+        return (log_normal(x, 0, np.hypot(sd, errors)) + given_x).sum(axis=1)
 
-    return case(prior, lambda p: log_normal(misfit(p), 0, 1).sum(axis=(1, 2)), gradient, exact)
-
-
-def robust_effects(groups=200, trials=20):
-    """Binomial counts with a probit link, and effects with heavy tails."""
-    rng = np.random.default_rng(14)
-    y = rng.binomial(trials, special.ndtr(-0.3 + 0.4 * rng.standard_t(5, groups)))
-    prior = {
-        "mean": ml.Normal(0, 2),
-        "sd": ml.HalfNormal(1),
-        "effect": ml.StudentT(5, shape=groups),
-    }
-    constant = np.log(special.comb(trials, y)).sum()
-
-    def scores(p):
-        return p["mean"][:, None] + p["sd"][:, None] * p["effect"]
-
-    def log_binomial(successes, score):
-        return successes * special.log_ndtr(score) + (trials - successes) * special.log_ndtr(-score)
-
-    def gradient(p):
-        s = scores(p)
-        hazards = [np.sqrt(2 / np.pi) / special.erfcx(side * s / np.sqrt(2)) for side in (-1, 1)]
-        slope = y * hazards[0] - (trials - y) * hazards[1]
-        along_sd = np.vecdot(slope, p["effect"])
-        return {"mean": slope.sum(axis=1), "sd": along_sd, "effect": slope * p["sd"][:, None]}
-
-    grid, (values, repeats) = np.arange(-60, 60, 0.1), np.unique(y, return_counts=True)
-
-    def summed(mean, sd):
-        terms = log_binomial(values[:, None], mean[:, None, None] + sd[:, None, None] * grid)
-        return (
-            special.logsumexp(terms + stats.t.logpdf(grid, 5), b=0.1, axis=2) @ repeats + constant
-        )
-
+    priors = [stats.norm(0, 5), stats.norm(0, 2), stats.halfnorm(), stats.halfnorm(scale=3)]
     return case(
         prior,
-        lambda p: log_binomial(y, scores(p)).sum(axis=1) + constant,
+        lambda p: (log_normal(y, *line(p)) + log_normal(x, p["true"], errors)).sum(axis=1),
         gradient,
-        lambda: integrate(summed, [stats.norm(0, 2), stats.halfnorm()], reach=7),
+        lambda: integrate(summed, priors, spacing=1.1, reach=7),
     )
 
 
-def smooth_curve(rows=150, waves=120):
-    """A Gaussian process as a sum of waves, whose sizes follow from its length scale."""
-    rng = np.random.default_rng(15)
-    x, frequencies = rng.uniform(0, 1, rows), np.pi * np.arange(1, waves + 1)
-    basis = np.sqrt(2) * np.cos(x[:, None] * frequencies)
-
-    def sizes(height, length):  # Matern, with nu = 3/2
-        return height * 2 * np.sqrt(length) / (1 + (length * frequencies) ** 2)
-
-    y = basis @ (sizes(1, 0.08) * rng.normal(size=waves)) + 0.3 * rng.normal(size=rows)
-    prior = {
-        "height": ml.LogNormal(0, 1),
-        "length": ml.LogNormal(-2, 1),
-        "noise": ml.HalfNormal(1),
-        "waves": lambda p: ml.Normal(0, sizes(p["height"], p["length"])),
-    }
-
-    def one(height, length, noise):
-        root = np.linalg.cholesky(
-            (basis * sizes(height, length) ** 2) @ basis.T + noise**2 * np.eye(rows)
-        )
-        white = linalg.solve_triangular(root, y, lower=True)
-        return log_normal(white, 0, 1).sum() - np.log(np.diag(root)).sum()
-
-    priors = [stats.lognorm(1), stats.lognorm(1, scale=np.exp(-2)), stats.halfnorm()]
-    return normal_noise(
-        prior,
-        lambda p: y - p["waves"] @ basis.T,
-        lambda p, slope: {"waves": slope @ basis},
-        lambda: integrate(np.vectorize(one), priors, spacing=1.1, reach=9),
-    )
-
-
-def many_schools():
-    return tuning.nested(schools=500, classes=9, pupils=2)
-
-
-FAMILIES = [smooth_curve, two_signs, robust_effects, varying_slopes, volatility, many_schools]
+FAMILIES = [frailties, ratings, lasso, errors_in_x]

@@ -2,8 +2,11 @@
 
     python -m benchmarks.hierarchies.race --seeds 3
 
-NUTS makes four chains of 1,000 draws after as many of warm-up. Half of the draws fit a normal
-density, and the rest enter the bridge, as in R's bridgesampling. Both times include compilation.
+NUTS makes four chains of 2,000 draws after 1,000 of warm-up. Half of the draws fit a normal
+density, and the rest enter the bridge, as in R's bridgesampling. A full covariance of so few draws
+is too noisy here, so its correlations are shrunk by whichever factor gives the bridge most overlap.
+
+Both times include compilation. The model's share of marglik's time is from a run without it.
 """
 
 import argparse
@@ -22,10 +25,12 @@ from scipy import linalg, stats
 import marglik as ml
 from benchmarks import records
 from benchmarks.hierarchies import tuning
+from benchmarks.hierarchies.__main__ import TOL, run
 from benchmarks.suite.case import log_normal
 from marglik.numerics.bridge import bridged
 
-CHAINS, DRAWS = 4, 1000
+CHAINS, WARM_UP, DRAWS = 4, 1000, 2000
+SHRINKAGES = (0, 0.1, 0.3, 0.6, 0.9)
 
 
 def standard(name, size):
@@ -50,15 +55,24 @@ def counts(y):
     numpyro.sample("y", dist.Poisson(jnp.exp(mean + sd * standard("rate", len(y)))), obs=y)
 
 
+def wide_regression(x, y):
+    sd, noise = (
+        numpyro.sample("sd", dist.HalfNormal(0.2)),
+        numpyro.sample("noise", dist.HalfNormal(2)),
+    )
+    numpyro.sample("y", dist.Normal(x @ (sd * standard("slopes", x.shape[1])), noise), obs=y)
+
+
 RACES = {
     "crossed": (crossed, [tuning.crossed_data()], tuning.crossed()),
     "logistic": (logistic, tuning.logistic_data(), tuning.logistic()),
     "counts": (counts, [tuning.counts_data(1000)], tuning.counts(1000)),
+    "wide_regression": (wide_regression, tuning.wide_data(), tuning.wide_regression()),
 }
 
 
 def by_marglik(model, data, seed):
-    result = ml.evidence(ml.interop.from_numpyro(model, *data), tol=0.02, rng=seed, progress=False)
+    result = ml.evidence(ml.interop.from_numpyro(model, *data), tol=TOL, rng=seed, progress=False)
     return result.log_z
 
 
@@ -73,7 +87,7 @@ def by_nuts(model, data, seed):
     # Vectorized chains are compiled once, not once each.
     sampler = MCMC(
         NUTS(potential_fn=energy),
-        num_warmup=DRAWS,
+        num_warmup=WARM_UP,
         num_samples=DRAWS,
         num_chains=CHAINS,
         chain_method="vectorized",
@@ -83,16 +97,21 @@ def by_nuts(model, data, seed):
     sampler.run(key, init_params=jnp.asarray(rng.uniform(-2, 2, (CHAINS, len(flat)))))
     halves = np.split(np.asarray(sampler.get_samples(group_by_chain=True)), 2, axis=1)
     fitted, held = (half.reshape(-1, len(flat)) for half in halves)
-    centre, root = fitted.mean(axis=0), np.linalg.cholesky(np.cov(fitted.T))
-    energies = jax.jit(jax.vmap(energy))
+    centre, covariance = fitted.mean(axis=0), np.cov(fitted.T)
+    energies, noise = jax.jit(jax.vmap(energy)), rng.standard_normal(held.shape)
+    log_p = -np.asarray(energies(held))
 
-    def log_weights(x):
-        white = linalg.solve_triangular(root, (x - centre).T, lower=True)
-        log_q = log_normal(white, 0, 1).sum(axis=0) - np.log(np.diag(root)).sum()
-        return -np.asarray(energies(x)) - log_q
+    def bridge(shrinkage):
+        shrunk = (1 - shrinkage) * covariance + shrinkage * np.diag(np.diag(covariance))
+        root = np.linalg.cholesky(shrunk)
+        white = linalg.solve_triangular(root, (held - centre).T, lower=True).T
+        log_q = [
+            log_normal(each, 0, 1).sum(axis=1) - np.log(np.diag(root)).sum()
+            for each in (white, noise)
+        ]
+        return bridged(log_p - log_q[0], -np.asarray(energies(centre + noise @ root.T)) - log_q[1])
 
-    drawn = centre + rng.standard_normal(held.shape) @ root.T
-    return bridged(log_weights(held), log_weights(drawn))[1]
+    return max(map(bridge, SHRINKAGES))[1]
 
 
 def main():
@@ -111,10 +130,15 @@ def main():
             start = time.process_time()
             misses = np.array([method(model, data, seed) - exact for seed in seeds])
             figures[-1] += [np.sqrt(np.mean(misses**2)), (time.process_time() - start) / len(seeds)]
+        converted = ml.interop.from_numpyro(model, *data)
+        ml.evidence(converted, tol=TOL, rng=0, progress=False)
+        warm = run(converted, 0, tol=TOL)
+        figures[-1].append(warm["model_s"] / warm["cpu_s"])
         rows.append([name, *(f"{each:.3g}" for each in figures[-1])])
         print(*rows[-1], flush=True)
     rows.append(["geometric mean", *(f"{each:.3g}" for each in stats.gmean(figures))])
-    print(records.markdown(["Model", "marglik: miss", "CPU s", "NUTS: miss", "CPU s"], rows))
+    header = ["Model", "marglik: miss", "CPU s", "NUTS: miss", "CPU s", "In the model"]
+    print(records.markdown(header, rows))
 
 
 if __name__ == "__main__":

@@ -102,12 +102,16 @@ def nested(schools=40, classes=9, pupils=4):
     )
 
 
-def wide_regression(rows=100, predictors=600):
+def wide_data(rows=100, predictors=600):
     rng = np.random.default_rng(3)
     x = rng.normal(size=(rows, predictors)) + rng.normal(size=(rows, 8)) @ rng.normal(
         size=(8, predictors)
     )
-    y = x @ rng.normal(0, 0.03, predictors) + rng.normal(size=rows)
+    return x, x @ rng.normal(0, 0.03, predictors) + rng.normal(size=rows)
+
+
+def wide_regression(rows=100, predictors=600):
+    x, y = wide_data(rows, predictors)
     prior = {
         "sd": ml.HalfNormal(0.2),
         "noise": ml.HalfNormal(2),

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import marglik as ml
-from benchmarks.hierarchies import held_out, tuning
+from benchmarks.hierarchies import tuning, varied
 
 
 @pytest.mark.parametrize(
@@ -15,9 +15,10 @@ from benchmarks.hierarchies import held_out, tuning
         (tuning.counts_on_a_walk(80), 1),
         (tuning.centred_funnel(), 1),
         (tuning.counts(1500), 1),
-        (held_out.varying_slopes(35, 30), 1),
+        (varied.varying_slopes(35, 30), 1),
         (tuning.horseshoe(40), 1),
-        (held_out.two_signs(70), 2),
+        (varied.spatial_field(10), 1),
+        (varied.two_signs(70), 2),
     ],
 )
 def test_a_hierarchy_gets_its_exact_evidence(case, modes):

@@ -13,8 +13,6 @@ compiled = njit(cache=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=Fal
 
 SKEW_WIDTH = 6.0  # the squared distance at which a skew turns from a parabola into a line
 FUNNEL_KNOTS = (-3.8, -2.4, -1.2, 0.0, 1.2, 2.4, 3.8)  # in standard deviations
-# Of its diagonal entry: a pivot that is lost in rounding, and what stands in for a negative one.
-LOST_PIVOT, LEAST_PIVOT = 1e-10, 1e-3
 
 
 @compiled
@@ -101,15 +99,18 @@ def recover(
 
 @compiled
 def factorise(
-    starts: Ints, parents: Ints, diagonal: Floats, pivots: Floats, links: Floats, definite: Bools
+    starts: Ints, parents: Ints, floors: Floats, pivots: Floats, links: Floats, definite: Bools
 ) -> None:
-    """Turn a precision's diagonal and entries into those of each coordinate given its parents."""
+    """Turn a precision's diagonal and entries into those of each coordinate given its parents.
+
+    A pivot under its floor is not `definite`, and gives way to a positive one.
+    """
     for row in range(len(pivots)):
         pivot, link = pivots[row], links[row]
         for j in range(len(pivot)):
-            if not pivot[j] > LOST_PIVOT * abs(diagonal[row, j]):
+            if not pivot[j] > floors[row, j]:
                 definite[row] = False
-                pivot[j] = LEAST_PIVOT * abs(diagonal[row, j]) - pivot[j]
+                pivot[j] = max(-pivot[j], floors[row, j])
             for entry in range(starts[j], starts[j + 1]):
                 parent, ratio = parents[entry], link[entry] / pivot[j]
                 pivot[parent] -= ratio * link[entry]

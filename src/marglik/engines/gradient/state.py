@@ -10,7 +10,7 @@ from marglik.engines.contract import Leads
 from marglik.engines.gradient.annealing import Annealer
 from marglik.engines.gradient.density import Density
 from marglik.engines.gradient.hamiltonian import Kernel
-from marglik.engines.gradient.maps.learning import Learnt
+from marglik.engines.gradient.maps.learning import Learnt, usual_variance
 from marglik.engines.gradient.settings import NEGLIGIBLE_MODE, Sizes
 from marglik.engines.gradient.walkers import Walkers
 from marglik.engines.weighted.audit import Audit
@@ -59,8 +59,7 @@ class Summary:
 
     @property
     def variance(self) -> float:
-        """Of the log weights, but for the few that would rule it. It is never quite zero."""
-        return float(self.log_w.clip(*np.quantile(self.log_w, [0.02, 0.98])).var()) + 1e-12
+        return usual_variance(self.log_w)
 
     @property
     def share_unseen(self) -> float:

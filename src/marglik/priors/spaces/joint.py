@@ -24,6 +24,8 @@ from marglik.priors.special.derivatives import pulled_back
 PROBE_POINTS = 7
 # A dependent prior may be undefined once an earlier latent is past this (a mass of 2e-9).
 FAR_OUT = 6.0
+# For a larger array, gathering its latents with others' costs more than a call of its own.
+MOST_FUSED = 64
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class JointPrior(LatentSpace):
         self._unfused: dict[str, Prior] = {}
         for name, entry in self.entries.items():
             if isinstance(entry, Family) and entry.fusion_key is not None:
-                groups[entry.fusion_key].append(name)
+                groups[entry.fusion_key, name if entry.n_latent > MOST_FUSED else None].append(name)
             elif isinstance(entry, Prior):
                 self._unfused[name] = entry
         self._blocks = [self._block(names) for names in groups.values()]

@@ -15,6 +15,10 @@ STEP = 0.01  # conditional standard deviations: short for a skew, and long for f
 ONE_SIDED_STEP = 3e-4
 ROWS_AT_ONCE = 64
 ROUNDING = 1e-6  # a partial correlation under this is zero
+LOST_PIVOT = 1e-10  # of its diagonal entry; a smaller one is only rounding
+# Times the draws' inverse variances: what keeps a flat direction from ruling, and what holds one.
+MARGIN, FIXED = 0.15, 1e8
+SMALL_TREE = 500
 LARGEST_DENSE = 5200  # a matrix of this side and its eigenvectors take about a gigabyte
 
 
@@ -80,10 +84,13 @@ def sparse_precisions(
     return diagonals, entries
 
 
-def factorised(tree: Tree, diagonals: Floats, entries: Floats) -> tuple[Floats, Floats, Bools]:
+def factorised(
+    tree: Tree, diagonals: Floats, entries: Floats, floors: Floats | float = 0
+) -> tuple[Floats, Floats, Bools]:
     """The links and log scales of each precision, and whether it was positive definite."""
     pivots, links, is_definite = diagonals.copy(), entries.copy(), np.ones(len(entries), dtype=bool)
-    loops.factorise(*tree.layout, diagonals, pivots, links, is_definite)
+    floors = np.maximum(floors, LOST_PIVOT * np.abs(diagonals))
+    loops.factorise(*tree.layout, floors, pivots, links, is_definite)
     return links, -0.5 * np.log(pivots), is_definite
 
 
@@ -109,20 +116,25 @@ class Curvature:
             self.tree = Tree(columns, np.zeros(len(centre) + 1, dtype=int), columns[:0])
             self._parts = widths[None] ** -2, np.empty((1, 0))
 
-    def covariance(self, ridge: Floats) -> Covariance | None:
-        """With that added to the precision's diagonal. None unless it is then positive definite."""
+    def covariance(self, spreads: Floats, fixed: list[int]) -> Covariance:
+        """With some coordinates fixed, and any direction that curves upward turned over.
+
+        The mean of a hierarchy's draws is often such a saddle, along a scale.
+        """
+        ridge = np.full(len(spreads), MARGIN)
+        ridge[fixed] = FIXED
         if (tree := self.tree) is None:
             assert self.dense is not None
-            ridged = self.dense.copy()
-            ridged[np.diag_indices_from(ridged)] += ridge
-            root, failed = linalg.lapack.dpotrf(ridged.T, overwrite_a=True)
-            found = Covariance(
-                lambda x: linalg.lapack.dtrtrs(root, x.T)[0].T,
-                lambda x: linalg.lapack.dpotrs(root, x.T)[0].T,
-            )
-            return None if failed else found
-        diagonal, entries = self._parts
-        links, log_scales, (is_definite,) = factorised(tree, diagonal + ridge[tree.order], entries)
+            return _dense_covariance(self.dense, spreads, ridge)
+        (diagonal, entries), units = self._parts, spreads[tree.order] ** -2
+        ridged = diagonal + ridge[tree.order] * units
+        links, log_scales, (is_definite,) = factorised(tree, ridged, entries, MARGIN / 2 * units)
+        # Turning a pivot over does harm unless it is among the last, as a hub's is in a large tree.
+        if not is_definite and len(tree) <= SMALL_TREE:
+            matrix, ties = np.diag(diagonal[0] / 2), (tree.children, tree.parents)
+            matrix[ties] = entries[0]
+            cells = np.ix_(*[np.argsort(tree.order)] * 2)
+            return _dense_covariance((matrix + matrix.T)[cells], spreads, ridge)
         places = np.argsort(tree.order)
 
         def root_times(x: Floats) -> Floats:
@@ -132,4 +144,19 @@ class Curvature:
             listed = x.take(tree.order, axis=1)
             return tree.solved(links.repeat(len(x), axis=0), log_scales, listed)[:, places]
 
-        return Covariance(root_times, times) if is_definite else None
+        return Covariance(root_times, times)
+
+
+def _dense_covariance(precision: Floats, spreads: Floats, ridge: Floats) -> Covariance:
+    scaled, diagonal = precision * spreads, np.diag_indices_from(precision)
+    scaled *= spreads[:, None]
+    scaled[diagonal] += ridge - MARGIN / 2
+    if linalg.lapack.dpotrf(scaled.T)[1]:
+        values, vectors = linalg.eigh(scaled.T, subset_by_value=(-np.inf, 0), check_finite=False)
+        scaled -= 2 * (vectors * values) @ vectors.T
+    scaled[diagonal] += MARGIN / 2
+    root = linalg.lapack.dpotrf(scaled.T, overwrite_a=True)[0]
+    return Covariance(
+        lambda x: linalg.lapack.dtrtrs(root, x.T)[0].T * spreads,
+        lambda x: linalg.lapack.dpotrs(root, (x * spreads).T)[0].T * spreads,
+    )

@@ -100,7 +100,10 @@ def refit_spectral(sample: Sample, old: Spectral) -> Spectral:
         log_scales=change @ old.log_scales,
         log_stretches=change @ old.log_stretches,
     )
-    return _descended(Trial(body, sample), LATER_SWEEPS)
+    trial = Trial(body, sample)
+    for _ in range(2):  # Probes may be many widths from the old means, which would mislead scales.
+        trial = _improved(trial, _mean_step(trial))
+    return _descended(trial, LATER_SWEEPS)
 
 
 def _constrained_axes(precision: Floats, draws: Floats) -> tuple[Floats, Floats]:

@@ -57,7 +57,7 @@ def fit_triangular(
     weights = 1 / (1 + (np.abs(x).max(axis=1, initial=0) / BULK) ** 6)
     parts = values, weights, means, peaks.log_scales, peaks.links
     span = np.array([values.min(axis=0), values.max(axis=0)])
-    return Triangular(tree, *_regressed(tree, *(each[kept] for each in parts), rng), span)
+    return Triangular(tree, *_regressed(tree, rng, *(each[kept] for each in parts)), span)
 
 
 def _design(k: int, cost: int, is_moving: bool, rng: np.random.Generator) -> Floats:
@@ -88,12 +88,12 @@ def _means(surface: Surface, tree: Tree, peaks: Peaks, rng: np.random.Generator)
 
 def _regressed(
     tree: Tree,
+    rng: np.random.Generator,
     hubs: Floats,
     weights: Floats,
     means: Floats,
     log_scales: Floats,
     links: Floats,
-    rng: np.random.Generator,
 ) -> tuple[Features, Floats, Floats, Floats]:
     """An error matters in units of its coordinate's scale, so each group has its own weights."""
     middle, usual = weights.argmax(), weights @ log_scales / weights.sum()

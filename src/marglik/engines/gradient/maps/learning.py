@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from marglik.arrays import Floats, Ints
-from marglik.engines.gradient.density import Density, Surface
+from marglik.engines.gradient.density import Density, Points, Surface
 from marglik.engines.gradient.maps import fisher
 from marglik.engines.gradient.maps.bends import find_hubs
 from marglik.engines.gradient.maps.curvature import Curvature, dense_precision, find_tree
@@ -24,12 +24,14 @@ from marglik.engines.gradient.maps.warps import Skews
 
 POOR_FIT = 0.15  # the squared miss of each coordinate, at which another form is worth a trial
 TRIAL_DRAWS = 256
-KNOTS = 6
+KNOTS = 8
+POOR_VARIANCE, MOST_CHOICES = 2.5, 3  # a map so poor may lack a hub, so it gets more chances
+UNDERSPREAD = 2.0  # how many times wider than drifting chains the posterior is taken to be
 MOST_WIDENING = 6.0
 MOST_GROWTH = 2.0  # of a hub's spread, that the next round is expected to repeat
 APPROACHES = 5  # steps toward a peak by the old map's curvature, which cost less than a Hessian
 LARGEST_NEEDLESSLY_DENSE = 1200  # past this, a sparse Hessian's eigenvectors are not worth a trial
-PROBES, PROBE_REACH = 192, 0.5  # how many, and how much further from the centre than the draws
+PROBES, PROBE_REACH = 192, 1.0  # how many, and how much further from the centre than the draws
 OUTERMOST = 16
 WORST_PROBE = 100.0  # its squared miss
 COVERED = 3.3  # a triangular map is kept while it spans so many of each hub's standard deviations
@@ -55,7 +57,14 @@ class Learnt:
     plain: Transport | None = None  # an earlier map, which holds further out
     is_first: bool = True  # whether it is only a guess, from which nothing was learnt
     is_probed: bool = False  # whether it was also fitted past the draws
-    is_settled: bool = False  # whether the chains that it was fitted to had stopped drifting
+    is_settled: bool = False  # whether its hubs and its form are final
+    choices: int = 0  # how often those were chosen for chains that had stopped drifting
+    variance: float = np.inf  # of the log weights of the draws that it was fitted to
+
+
+def usual_variance(log_w: Floats) -> float:
+    """But for the few log weights that would rule it. It is never quite zero."""
+    return float(log_w.clip(*np.quantile(log_w, [0.02, 0.98])).var()) + 1e-12
 
 
 def learn(
@@ -84,13 +93,17 @@ def learn(
     else:
         if old.is_first or (pairs and not last.funnels):
             tree = find_tree(lesson.surface, lesson.positions[-1], lesson.widths, rng)
-        hubs, transport = lesson.afresh(tree, old.is_first or isinstance(last.body, Triangular))
+        hubs, transport = lesson.afresh(tree, old.is_first)
     if growth is not None:
         transport = _widened(transport, draws, lesson.widths[hubs.columns], growth[hubs.columns])
     is_triangular = isinstance(transport.body, Triangular)
     is_probed = is_triangular or lesson.has_probed or not len(hubs)
     plain = replace(old.plain or last, funnels=lesson.funnels) if lesson.has_probed else None
-    return Learnt(transport, tree, plain, False, is_probed, not is_moving)
+    choices, variance = old.choices + (not is_moving), lesson.misfit(transport)
+    is_settled = not is_moving and (
+        keeps_choices or choices >= MOST_CHOICES or variance < POOR_VARIANCE
+    )
+    return Learnt(transport, tree, plain, False, is_probed, is_settled, choices, variance)
 
 
 def _widened(transport: Transport, draws: Draws, widths: Floats, growth: Floats) -> Transport:
@@ -140,12 +153,13 @@ class _Lesson:
             parts.append([straight, self.funnels.forward(straight).pull_back(slopes[at])])
         return tuple(np.concatenate(parts, axis=1))
 
-    def afresh(self, tree: Tree | None, favours_triangular: bool) -> tuple[Hubs, Transport]:
+    def afresh(self, tree: Tree | None, is_first: bool) -> tuple[Hubs, Transport]:
         """New hubs, and the first form that fits well, or else the best."""
         weights, pairs = self.draws.weights, self.funnels.pairs if self.funnels else None
         centre = weights @ self.positions
         curvature = Curvature(self.surface, centre, self.widths, tree)
         spreads = np.sqrt(weights @ np.square(self.positions - centre))
+        spreads *= UNDERSPREAD if self.is_moving else 1
         barred = np.append(pairs.children, pairs.partners) if pairs else np.empty(0, dtype=int)
         columns = find_hubs(
             self.surface, curvature, spreads, self.old.hubs.columns, barred, self.rng
@@ -153,8 +167,9 @@ class _Lesson:
         columns = np.union1d(columns, pairs.shared) if pairs else columns
         hubs, tried = Hubs.fit(self.positions, columns, weights), []
         rest = tree.without(columns) if tree else None
-        # A partner's posterior is often far from normal, so Laplace is a poor guide to it.
-        if rest and (pairs or (self.is_moving and (rest.is_wide or not favours_triangular))):
+        # Laplace's approximation is a poor guide to a partner, and may be costly.
+        is_proven = isinstance(self.old.body, Triangular) or not self.is_moving
+        if rest and (pairs or not (is_proven or (is_first and not rest.is_wide))):
             rest = None
         for body in filter(None, self._bodies(hubs, rest, curvature)):
             transport, miss = self.completed(hubs, body)
@@ -218,11 +233,23 @@ class _Lesson:
         outermost = rng.integers(OUTERMOST, size=PROBES)
         rows = np.argsort(values, axis=0)[np.where(sides, -1 - outermost, outermost), which]
         values, pushed = values[rows], (np.arange(PROBES), which)
-        values[pushed] += PROBE_REACH * rng.random(PROBES) * (values[pushed] - hubs.centre[which])
+        # A form that is inexact among the draws would lose there what it gained far out.
+        reach = PROBE_REACH / (1 + min(self.misfit(old), 1.5))
+        values[pushed] += reach * rng.random(PROBES) * (values[pushed] - hubs.centre[which])
         x = np.hstack([rng.standard_normal((PROBES, old.n_rest)), old.hubs.inverse(values)])
-        points = replace(self.surface, chart=old).at(x)
+        mapped, noise, rest = replace(self.surface, chart=old), x.copy(), np.s_[:, : old.n_rest]
+        points = mapped.at(x)
+
+        def misses_of(some: Points) -> Floats:
+            return np.nan_to_num(np.square(noise + some.slopes)[rest].sum(axis=1), nan=np.inf)
+
+        for _ in range(APPROACHES):  # The old scales hold further out than the old means.
+            x = points.x.copy()
+            x[rest] += (noise + points.slopes)[rest]
+            moved, is_off = mapped.at(x), misses_of(points) > WORST_PROBE
+            points.restore(is_off & (misses_of(moved) < misses_of(points)), moved)
         # Where the map is too far out, a step of the fit would not know which way to go.
-        misses = np.square(points.x + points.slopes)[:, : old.n_rest].sum(axis=1)
+        misses = misses_of(points)
         points = points[np.isfinite(points.log_p) & (misses < WORST_PROBE + 4 * misses.min())]
         more = self._straightened(points.positions, points.position_slopes)
         positions, slopes = np.vstack([self.positions, more[0]]), np.vstack([self.slopes, more[1]])
@@ -241,7 +268,7 @@ class _Lesson:
         return Transport(hubs, body, skews, self.funnels), miss
 
     def misfit(self, transport: Transport) -> float:
-        """The spread of the log weights, which sets the length of the annealing."""
+        """The variance of the log weights, which sets the length of the annealing."""
         rows = self.draws.typical[:TRIAL_DRAWS]
         log_w = self.draws.log_p[rows] - transport.log_density(self.draws.positions[rows])
-        return float(np.nan_to_num(np.subtract(*np.quantile(log_w, [0.9, 0.1])), nan=np.inf))
+        return float(np.nan_to_num(usual_variance(log_w), nan=np.inf))

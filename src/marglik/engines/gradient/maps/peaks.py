@@ -13,7 +13,7 @@ from marglik.engines.gradient.maps.curvature import dense_precision, factorised,
 from marglik.engines.gradient.maps.sparsity import Tree
 
 STEP_LENGTHS = (1.0, 0.4, 0.1, 0.01)
-AT_THE_PEAK = 0.25  # nats that a Newton step still promises
+AT_THE_PEAK, WORTH_A_STEP = 0.25, 1e-4  # nats that a Newton step still promises
 # A step that leaves so little of its promise shows that the Hessian has hardly changed.
 LEFT_OVER, QUADRATIC = 0.003, 1e-8  # in nats, and as a share
 
@@ -51,7 +51,7 @@ def climb(
     shapes = np.zeros((n, len(columns))), np.zeros((n, n_links))
     blanks = np.full(n, np.inf), np.zeros(n, dtype=bool)
     peaks = Peaks(starts.copy(), points.log_p, points.slopes, widths, *shapes, *blanks)
-    rows = np.flatnonzero(np.isfinite(peaks.log_p))
+    rows: Ints = np.flatnonzero(np.isfinite(peaks.log_p))
     for _ in range(most_hessians):
         if not len(rows):
             break
@@ -63,7 +63,7 @@ def climb(
             steps = solve(moving, slopes)
             peaks.promises[moving] = promises = np.vecdot(steps, slopes) / 2
             foreseen.append(peaks.promises[rows])
-            is_worthwhile = promises > QUADRATIC
+            is_worthwhile = promises > WORTH_A_STEP
             moving = _stepped(surface, peaks, moving[is_worthwhile], steps[is_worthwhile], columns)
             if not len(moving):
                 break

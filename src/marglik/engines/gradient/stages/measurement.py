@@ -10,7 +10,6 @@ from marglik.engines import caveats
 from marglik.engines.gradient.annealing import Annealer, Run
 from marglik.engines.gradient.answer import verdict_on
 from marglik.engines.gradient.density import as_latents
-from marglik.engines.gradient.hamiltonian import WIDEST_ANGLE
 from marglik.engines.gradient.settings import (
     AIM,
     ANNEALED_VARIANCE,
@@ -33,7 +32,8 @@ from marglik.engines.weighted.running_estimate import RunningEstimate
 from marglik.numerics.bridge import bridged
 from marglik.numerics.weights import normalised
 
-RETUNING = 8  # transitions
+RETUNING = 12  # transitions
+DIVERGENCE_COST = 5.0  # in rejections; a place that breaks trajectories is one that draws avoid
 FIRST_PILOT_TRANSITIONS = 48  # at most; a longer one is planned from what this one shows
 DRAWS_TO_AFFORD = 1000  # pilots and the audit take about half of them
 AUDIT_CALLS = 8000
@@ -50,9 +50,10 @@ def pilot(run: Context, mode: Mode) -> Mode:
     fit, wanted = mode.fit, ANNEALED_VARIANCE / 2**mode.fit.retries
     start = fit.kernel.points_at(run.density, fit.chains)
     if mode.measurement is None:  # So far the step has had to suit chains in the tails.
-        for _ in range(RETUNING if fit.kernel.angle < WIDEST_ANGLE else 0):
-            start, chances, _ = fit.kernel.move(run.density, start, run.rng)
-            fit = replace(fit, kernel=fit.kernel.adapted(chances.mean()))
+        for _ in range(RETUNING):
+            start, chances, diverged = fit.kernel.move(run.density, start, run.rng)
+            success = chances.mean() - DIVERGENCE_COST * diverged.mean()
+            fit = replace(fit, kernel=fit.kernel.adapted(success))
     most = min(MOST_TRANSITIONS, run.calls_left // (DRAWS_TO_AFFORD * fit.kernel.steps))
     if (trial := mode.measurement) is None:
         first = _transitions(fit.variance / wanted, min(most, FIRST_PILOT_TRANSITIONS))

@@ -7,7 +7,7 @@ import numpy as np
 from marglik.arrays import Floats
 from marglik.engines.gradient.hamiltonian import WIDEST_ANGLE, Kernel, reach_of
 from marglik.engines.gradient.maps.image import log_normal
-from marglik.engines.gradient.maps.learning import TRIAL_DRAWS, Draws, Learnt, learn
+from marglik.engines.gradient.maps.learning import MOST_CHOICES, POOR_VARIANCE, Draws, Learnt, learn
 from marglik.engines.gradient.maps.transport import Transport
 from marglik.engines.gradient.settings import (
     ADAPTING,
@@ -74,12 +74,7 @@ def refine(run: Context, fit: Fit, floor: float) -> tuple[Fit, bool]:
         return fit, False
     learnt = learn(run.density, draws, fit.learnt, kernel.reach, growth, run.rng)
     transport = learnt.transport
-    rows = draws.typical[:TRIAL_DRAWS]
-    log_w = draws.log_p[rows] - transport.log_density(draws.positions[rows])
-    promised = replace(now, log_w=log_w).variance / variance
-    if is_steady and not promised < PROGRESS:
-        return finished, True
-    # Chains on the move need a map that has moved with them, even if it is no better.
+    promised = learnt.variance / variance
     setback = SETBACK if bool(transport.funnels) == bool(kernel.transport.funnels) else PROGRESS
     if promised < (setback if growth is None else SETBACK_ON_THE_MOVE):
         angle = min(2 * kernel.angle, WIDEST_ANGLE)
@@ -88,7 +83,9 @@ def refine(run: Context, fit: Fit, floor: float) -> tuple[Fit, bool]:
         return fit, False
     if fit.learnt.is_settled and change < 1:
         return finished, True
-    return replace(fit, learnt=replace(fit.learnt, is_settled=change < ON_THE_MOVE)), False
+    choices = fit.learnt.choices + (growth is None)
+    is_settled = growth is None and (variance < POOR_VARIANCE or choices >= MOST_CHOICES)
+    return replace(fit, learnt=replace(fit.learnt, is_settled=is_settled, choices=choices)), False
 
 
 def _begun_again(fit: Fit, draws: Draws) -> Fit:
