@@ -94,7 +94,7 @@ def _flattered(curve: Curve, p: Values, rivals_counts: bool) -> Iterator[Caveat]
     typical = {name: values[:: len(values) // 5] for name, values in p.items()}
     mean = curve.mean(typical)
     noise = curve.noise.distribution(typical, mean)
-    total = sum(noise.pdf(np.round(mean) + step) for step in range(-3, 4))
+    total = sum(np.exp(noise.logpdf(np.round(mean) + step)) for step in range(-3, 4))
     if (gain := np.median(np.log(np.maximum(total, 1)).sum(axis=1))) > HARMLESS_FLATTERY:
         yield Caveat(
             "noise_finer_than_counts",
