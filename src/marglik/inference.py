@@ -73,7 +73,8 @@ def evidence(
             `log_z`, `log_z_error`, `elapsed` and `time_left`. Returning True stops the run.
         batch_size: give a vectorized likelihood exactly this many points at every call.
         start: a guess such as `{"period": 12.5}`, a list of guesses, or an earlier `Result`. What
-            it leaves out is searched for. It adds to the search, and cannot bias log Z.
+            it leaves out is searched for. It adds to the search, and cannot bias log Z. With
+            `effort="quick"`, a full guess replaces the search.
 
     Warns:
         UntrustedResultWarning: if the result's error bar should not be believed.
@@ -82,7 +83,9 @@ def evidence(
         tol, rng, effort, max_calls, max_time, workers, checkpoint, progress, callback, batch_size
     )
     _require_model(model)
-    result = run_model(model, options, leads=Leads(guesses_from(start, model.space)))
+    guesses = guesses_from(start, model.space)
+    are_informed = {len(points) for points in guesses} == {1}
+    result = run_model(model, options, leads=Leads(guesses, are_informed=are_informed))
     warn_if_untrusted(result)
     return result
 

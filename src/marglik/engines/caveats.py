@@ -23,6 +23,12 @@ def search_cut_short() -> Caveat:
     return Caveat("search_cut_short", cause, MORE_BUDGET)
 
 
+def guess_taken() -> Caveat:
+    cause = 'With effort="quick" the run went straight from `start` to a peak, and sought no other.'
+    remedy = "If there may be other modes, leave out `start` or use the default effort."
+    return Caveat("modes_not_searched", cause, remedy, blocks_trust=False)
+
+
 def modes_unsettled(count: int) -> Caveat:
     cause = f"The search was still finding modes that matter when it stopped, with {count} found."
     return Caveat("modes_unsettled", cause, SIMPLIFY)

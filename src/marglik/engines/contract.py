@@ -90,6 +90,7 @@ class Leads:
     draws: Floats | None = None  # a sample of the posterior, or of some of its modes
     log_weights: Floats | None = None  # of the draws; None if they are equal
     searched: bool = False  # whether the search for further modes may be left out
+    are_informed: bool = False  # whether the guesses are a user's, and leave nothing out
     to_confirm: bool = False  # whether draws that are not this posterior's are a fault to report
 
 

@@ -11,10 +11,25 @@ from benchmarks.suite.case import log_centred_gaussian
 from tests.engines.importance.parts import array_model, assert_right, log_normal
 
 
-@pytest.mark.parametrize("family", SETS["signals"] | SETS["hidden_modes"])
+@pytest.mark.parametrize("family", SETS["signals"] | SETS["hidden_modes"] | SETS["landscapes"])
 def test_an_instance_of_each_family(family):
     case = FAMILIES[family](0)
     assert_right(ml.evidence(case.model(), rng=0), case.exact(), case.reference_error)
+
+
+@pytest.mark.parametrize(
+    ("family", "instance"),
+    [
+        ("false_summits", 1),  # the true mode's basin is 1.6% of the prior
+        ("false_summits", 11),  # and here 0.2%
+        ("rippled_bowl", 8),  # the best peaks lie a lattice step apart, along no axis
+        ("rippled_bowl", 20),
+        ("lopsided_peak", 24),  # a shelf four nats down holds a tenth of the mass
+    ],
+)
+def test_landscapes_that_hide_their_mass(family, instance):
+    case = FAMILIES[family](instance)
+    assert_right(ml.evidence(case.model(), rng=instance), case.exact())
 
 
 @pytest.mark.parametrize("seed", range(5))

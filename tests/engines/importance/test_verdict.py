@@ -45,7 +45,7 @@ def frozen_run(model, proposal, state=None, retries=MOST_RETRIES, max_calls=60_0
 @pytest.fixture(scope="module")
 def tempered():
     """A search of TWINS that is over, with particles in both modes."""
-    engine = ImportanceEngine(TWINS.space, 0.01, "normal")
+    engine = ImportanceEngine(TWINS.space, 0.01, "thorough")
     state, target, rng = engine.start(Leads()), Target(TWINS), np.random.default_rng(0)
     while state.stage != "fit":
         state = engine.step(state, target, rng)
@@ -128,9 +128,9 @@ def test_too_few_effective_draws():
 
 def test_more_modes_than_can_be_held(monkeypatch):
     monkeypatch.setattr(peaks, "MOST_PEAKS", 8)
-    model = array_model(ml.Normal(0, 1, shape=9), lambda x: log_normal(np.abs(x), 1, 0.01).sum(1))
+    model = array_model(ml.Normal(0, 1, shape=14), lambda x: log_normal(np.abs(x), 1, 0.01).sum(1))
     result = ml.evidence(model, rng=0, tol=0.1, effort="quick", max_calls=150_000)
-    assert result.log_z < 9 * (np.log(2) + log_normal(1, 0, 1)) - 0.5
+    assert result.log_z < 14 * (np.log(2) + log_normal(1, 0, 1)) - 0.5
     assert "modes_unsettled" in codes(result.warnings)
 
 

@@ -125,7 +125,7 @@ def test_max_time_only_pauses_a_run_that_has_a_checkpoint(path, monkeypatch):
     sittings = []
     while not sittings or sittings[-1].stop_reason == "max_time":
         sittings.append(
-            ml.evidence(bump(on_call=take_time), **QUICK, checkpoint=path, max_time=0.7)
+            ml.evidence(bump(on_call=take_time), **QUICK, checkpoint=path, max_time=0.3)
         )
     assert len(sittings) > 1
     assert bits(sittings[-1]) == bits(whole)
@@ -300,7 +300,7 @@ def test_a_signal_saves_and_leaves_no_workers_behind(tmp_path, number, workers, 
         "calls = []\n"
         "def stall(n):\n"
         "    calls.append(n)\n"
-        "    if sum(calls) > 300:\n"
+        "    if sum(calls) > 100:\n"
         "        pathlib.Path(f'{os.getpid()}.stalled').touch()\n"
         "        time.sleep(3600)\n"
         "model = bump(on_call=stall)\n"

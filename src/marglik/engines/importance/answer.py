@@ -74,6 +74,8 @@ def estimate_of(space: LatentSpace, state: State) -> Estimate:
         laplace = Gaussians.of(modes.log_masses, modes.z, modes.roots)
         alike = resembles(given_cloud(search.leads), posterior, laplace)
         doubts += () if alike else (caveats.draws_mismatch(),)
+    if search.leads.are_informed and not search.tasks and state.stage not in SEARCH_STAGES:
+        doubts += () if search.cut_short else (caveats.guess_taken(),)
     diagnostics: dict[str, float | Floats] = {"n_peaks": len(search.peaks)}
     if search.scattered:
         diagnostics["smallest_basin"] = min(1.0, UNSEEN_HITS / search.scattered)

@@ -4,22 +4,27 @@
                                               ^                            |         |
                                               +------- missed ground ------+---------+
 
-Leads, if there are any, come first: `adopt` takes draws, and `guess` climbs from guesses.
+Leads, if there are any, come first: `adopt` takes draws, and `guess` climbs from guesses. A quick
+run goes from `climb` to `pilot` if its user's guess has led to a Gaussian peak.
 Each function below runs one stage and picks the next. It gives None if the budget is too small.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from marglik.engines.contract import Effort, Estimate, Leads, Status, Target
 from marglik.engines.importance.answer import answer_of, estimate_of, leads_of
 from marglik.engines.importance.checks.check import Finding
+from marglik.engines.importance.emulation.archive import ArchivingTarget
 from marglik.engines.importance.modes.angles import TurnedTarget
 from marglik.engines.importance.records import RECORDS
 from marglik.engines.importance.settings import MOST_KEPT_PEAKS, MOST_RETRIES, SIZES
 from marglik.engines.importance.stages import (
+    emulation,
     exploration,
+    first_climbs,
     measurement,
     mode_search,
     refinement,
@@ -51,9 +56,13 @@ def survey(run: Context, state: State) -> State:
     return state.then("search" if len(state.fit.pool) else "climb")
 
 
-def climb(run: Context, state: State) -> State:
-    state, is_plain = exploration.first_climbs(run, state)
-    # Tempering would teach nothing about a lone Gaussian peak.
+def climb(run: Context, state: State) -> State | None:
+    if first_climbs.may_go_straight(run, state):
+        guided, is_plain = first_climbs.judged(run, state)
+        if is_plain:
+            return _begin_fitting(run, guided)
+    state, is_plain = first_climbs.judged(run, first_climbs.climbed(run, state))
+    # Tempering would teach nothing about a few Gaussian peaks.
     return state.then("search" if is_plain else "temper")
 
 
@@ -78,8 +87,8 @@ def search(run: Context, state: State) -> State | None:
         state = targeted_search.repeat_all_but(task, state).with_search(settled=False)
     if state.search.agenda:
         return state
-    if not len(state.fit.pool) and not exploration.is_alone(run, state.search.peaks):
-        return state.then("temper")  # The peak was not alone after all.
+    if not len(state.fit.pool) and not first_climbs.is_still_plain(run, state):
+        return state.then("temper")
     return _begin_fitting(run, state) if state.search.settled else state
 
 
@@ -155,6 +164,10 @@ def _may_retry(run: Context, state: State) -> bool:
     return state.measurement.retries < MOST_RETRIES and run.target.calls_left > 2 * cost
 
 
+def _archive_floor(state: State) -> float:
+    return state.typical_floor - emulation.ARCHIVE_DEPTH
+
+
 # Each stage, with the phase that users see. A finished run measures on if tol is made smaller.
 STAGES: dict[Stage, tuple[Callable[[Context, State], State | None], str]] = {
     "adopt": (adopt, "fit"),
@@ -180,6 +193,8 @@ class ImportanceEngine:
 
     def start(self, leads: Leads) -> State:
         state = State.blank("adopt", self.space.ndim, leads)
+        if emulation.is_emulable(self.space):
+            state = replace(state, archive=state.fit.pool)
         return state if leads.draws is not None else _after_leads(state, "guess")
 
     def step(self, state: State, target: Target, rng: np.random.Generator) -> State | None:
@@ -187,10 +202,15 @@ class ImportanceEngine:
         if search.cut_short and target.calls_left > max(search.budget, target.n_calls):
             # The budget has been raised, so the search is made again, with its peaks as guesses.
             return self.start(Leads(leads_of(state).guesses[:MOST_KEPT_PEAKS]))
+        archiving = None
+        if state.archive is not None:
+            target = archiving = ArchivingTarget(target, state.archive, _archive_floor(state))
         run = Context(self.space, TurnedTarget(target, state.turn), rng, self.tol, self.sizes)
         # Forbidden points are -inf throughout, and every step masks what follows from that.
         with np.errstate(all="ignore"):
             stepped = STAGES[state.stage][0](run, state)
+        if stepped and archiving:
+            stepped = replace(stepped, archive=archiving.archive(_archive_floor(stepped)))
         if stepped and stepped.search.cut_short and not search.cut_short:
             return stepped.with_search(budget=target.n_calls + target.calls_left)
         return stepped

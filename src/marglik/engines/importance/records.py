@@ -1,6 +1,7 @@
 """The lasting name of each class that a checkpoint of this engine may hold."""
 
 from marglik.engines.contract import Leads
+from marglik.engines.importance.emulation.emulator import Emulator
 from marglik.engines.importance.modes.angles import Turn
 from marglik.engines.importance.modes.peaks import Peaks
 from marglik.engines.importance.proposals.cells import Cells
@@ -29,6 +30,7 @@ RECORDS: dict[str, type] = {
     "importance.cells": Cells,
     "importance.cloud": Cloud,
     "importance.curve": Curve,
+    "importance.emulator": Emulator,
     "importance.gaussians": Gaussians,
     "importance.log_odds": LogOdds,
     "importance.margins": Margins,

@@ -7,29 +7,70 @@ from marglik.engines.contract import Effort
 
 @dataclass(frozen=True)
 class Sizes:
-    survey: int  # first draws from the prior
-    longest_survey: int  # how many to try before concluding that nothing is allowed
-    climbs: int  # optimiser starts in each round of the search
-    sweep: int  # scattered points that a round picks its starts from
-    search_rounds: int
-    particles: int
-    pilot: int
-    test_chains: int
-    test_steps: int
-    smallest_measure: int
-    thoroughness: float  # scales the points that the targeted searches try
+    survey: int = 1000  # first draws from the prior
+    longest_survey: int = 1_000_000  # how many to try before concluding that nothing is allowed
+    climbs: int = 10  # optimiser starts in each round of the search
+    sweep: int = 5000  # scattered points that a round picks its starts from
+    search_rounds: int = 8
+    thoroughness: float = 1  # scales the points that the targeted searches try
+    rays: int = 8  # along which a broad base under the peak is looked for
+    laplace_trial: int = 256
+    laplace_miss: float = (
+        1.2  # nats by which its typical and its heavy draws may differ from a Gaussian
+    )
+    particles: int = 500
+    pilot: int = 1000
+    followed: int = 8  # heavy points, uphill
+    test_chains: int = 200
+    test_steps: int = 12
+    smallest_measure: int = 2500
     always_temper: bool = False
+    is_brief: bool = (
+        False  # whether a full guess, or a lone Gaussian peak, may cut the search short
+    )
 
 
 SIZES: dict[Effort, Sizes] = {
-    "quick": Sizes(200, 100_000, 4, 0, 4, 300, 500, 60, 8, 1500, 0.4),
-    "normal": Sizes(1000, 1_000_000, 10, 5000, 8, 500, 1000, 200, 12, 4000, 1),
-    "thorough": Sizes(10_000, 5_000_000, 40, 150_000, 10, 3000, 3000, 600, 30, 10_000, 4, True),
+    # Its batches are multiples of 32, to keep as many workers busy.
+    "quick": Sizes(
+        survey=64,
+        longest_survey=100_000,
+        climbs=4,
+        sweep=1200,
+        search_rounds=4,
+        thoroughness=0.4,
+        rays=4,
+        laplace_trial=64,
+        laplace_miss=2.0,
+        particles=300,
+        pilot=64,
+        followed=1,
+        test_chains=32,
+        test_steps=8,
+        smallest_measure=192,
+        is_brief=True,
+    ),
+    "normal": Sizes(),
+    "thorough": Sizes(
+        survey=10_000,
+        longest_survey=5_000_000,
+        climbs=40,
+        sweep=150_000,
+        search_rounds=10,
+        thoroughness=4,
+        particles=3000,
+        pilot=3000,
+        test_chains=600,
+        test_steps=30,
+        smallest_measure=10_000,
+        always_temper=True,
+    ),
 }
 
 # Searching
 FEWEST_ALLOWED = 30  # draws from the prior; fewer cannot start tempering
-LAPLACE_EFFICIENCY = 0.15  # a peak whose Laplace approximation does this well needs no tempering
+FEW_PEAKS = 6  # with more, climbers are not trusted to have met the best
+SWEPT_DIMENSIONS = 3  # in so few, a sweep sees all that tempering would
 MOST_TEMPERED_DIMENSIONS = 30  # beyond it, a lone peak is refined directly however poor its shape
 CLIMBING_SHARE = 0.5  # of the calls that are left, so that a search leaves some to measure with
 NEGLIGIBLE_MASS = 2e-3  # of the posterior; well under the default tol
@@ -55,6 +96,7 @@ SETTLED_GAIN = 1.5  # of tol: the new mass that a round of training may reach an
 ANNEALING_VARIANCE = 300.0  # of the weights; above it, annealed draws are cheaper than plain ones
 
 # Measuring
+FEWEST_DRAWS = 192  # for each unit of the weights' mean square, however large tol is
 AIM = 0.72  # of tol: a pilot's variance is uncertain, and the audit adds to the error
 FIRST_PLAN = 500_000  # calls, after a scan; if more are needed, these say how many
 REACHED_SHARE = 1 / 30  # a weight above this share of the planned total is as good as unreached

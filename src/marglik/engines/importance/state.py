@@ -19,9 +19,11 @@ from marglik.engines.importance.searches.resolution import Axis
 from marglik.engines.importance.searches.scan import n_elements
 from marglik.engines.importance.settings import (
     DISCOVERY,
+    FEWEST_DRAWS,
     FINE_SCAN,
     FOREST_PEAK,
     LARGEST_PILOT,
+    LOOSEST_FIT,
     PILOT_GROWTH,
     Sizes,
 )
@@ -46,6 +48,12 @@ class Context:
     rng: np.random.Generator
     tol: float
     sizes: Sizes
+
+    @property
+    def smallest_measure(self) -> int:
+        """Draws. Fewer would not meet the rare heavy weights that matter at this tol."""
+        share = min(1.0, (LOOSEST_FIT / self.tol) ** 0.5)
+        return max(FEWEST_DRAWS, int(share * self.sizes.smallest_measure))
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,9 @@ class Search:
     budget: int = 0  # the calls that the run was allowed in all, when it was cut short
     unsettled: bool = False  # it ended while it was still finding modes
     leads: Leads = field(default_factory=Leads)
+    blind_starts: int = 0  # climbed before the first round
+    trial: Cloud | None = None  # draws from the Laplace approximations of the first peaks
+    plain_log_z: float = np.inf  # the mass of the peaks that were found to need no tempering
 
     @property
     def log_mass(self) -> float:
@@ -117,10 +128,13 @@ class Fit:
     variances: tuple[float, ...] = ()  # of the weights, in each pilot since the last discovery
     rounds: int = 0
     step: float = 0.5
+    defies_emulation: bool = False
 
     def pilot_size(self, run: Context) -> int:
         growth = PILOT_GROWTH ** max(self.rounds - 1, 0)
-        return int(min(max(run.sizes.pilot, 30 * run.space.ndim) * growth, LARGEST_PILOT))
+        # Laplace's approximation is only tried, but a fit is also to be learnt from its draws.
+        smallest = run.space.ndim * (24 if self.rounds else 16)
+        return int(min(max(run.sizes.pilot, smallest) * growth, LARGEST_PILOT))
 
 
 @dataclass(frozen=True)
@@ -142,6 +156,7 @@ class State:
     fit: Fit
     measurement: Measurement
     turn: Turn = field(default_factory=Turn.none)  # from the model's latents to those held here
+    archive: Cloud | None = None  # the calls near the posterior, in the model's latents
 
     @classmethod
     def blank(cls, stage: Stage, ndim: int, leads: Leads) -> "State":
@@ -165,6 +180,18 @@ class State:
     def sampler(self) -> Sampler:
         assert self.fit.sampler is not None
         return self.fit.sampler
+
+    @property
+    def archived(self) -> Cloud:
+        return self.fit.pool[:0] if self.archive is None else self.turn.cloud(self.archive)
+
+    @property
+    def typical_floor(self) -> float:
+        """About the lowest log density that posterior draws have."""
+        if len(heights := self.fit.walkers.log_p):
+            return float(np.sort(heights)[len(heights) // 50]) - 2
+        ndim = self.search.peaks.z.shape[1]
+        return float(self.search.peaks.log_p.max(initial=-np.inf)) - ndim / 2 - 1.5 * ndim**0.5 - 2
 
     def chains(self, run: Context, start: Cloud) -> Chains:
         """Chains at the posterior, with every move that the run has learnt."""

@@ -3,7 +3,9 @@
 import numpy as np
 
 from marglik.engines.importance.moves.chains import Chains
+from marglik.engines.importance.moves.glide import STEPS, Glide
 from marglik.engines.importance.moves.independence import Independence
+from marglik.engines.importance.moves.redraw import Redraw
 from marglik.engines.importance.moves.schedule import spread
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.samplers.tempering import Tempering
@@ -19,9 +21,21 @@ def run_test_chains(chains: Chains, sampler: Sampler, steps: int) -> tuple[Audit
     """Let the chains wander, and weigh them."""
     chains.make(Independence())  # lets a chain leave a mode that is covered but holds little mass
     seen = spread(chains, steps)[steps // 2 :]
-    if len(sampler.steps):
+    if len(sampler.steps) or sampler.candidates > 1:
         seen = sampler.log_weights_at(chains.space, chains.target, chains.cloud, chains.rng)[None]
     return Audit(seen), chains.cloud.weighted(seen[-1])
+
+
+def glide_test_chains(chains: Chains, sampler: Sampler, steps: int) -> tuple[Audit, Cloud]:
+    """The same, with the local steps made on the emulator."""
+    assert sampler.emulator is not None
+    chains.make(Redraw())  # The emulator knows of no other mode.
+    for _ in range(steps // STEPS):
+        chains.make(Glide(sampler.emulator))
+    seen = chains.log_weights
+    if sampler.candidates > 1:
+        seen = sampler.log_weights_at(chains.space, chains.target, chains.cloud, chains.rng)
+    return Audit(seen[None]), chains.cloud.weighted(seen)
 
 
 def annealing_excess(tempering: Tempering | None, log_z: float, error: float) -> float:

@@ -1,13 +1,17 @@
 """The peaks' Laplace approximations, which stand beside any fit."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from marglik.engines.importance.modes.peaks import CROWD, Allowance, Peaks, climb, uncovered
 from marglik.engines.importance.proposals.proposal import Part, Piece
 from marglik.engines.importance.state import Context, State
 from marglik.engines.weighted.cloud import Cloud
+from marglik.numerics.gaussians import Gaussians
 from marglik.numerics.weights import log_sum
 
+WIDENING = 1.5  # standard deviations, added to a radius of sqrt(ndim)
 NET_SHARE = 0.1  # of the Laplace approximations, relative to the fit
 CROWD_SHARE = 2.0  # the same, where modes are too many to fit
 CELL_SHARE = 4.0  # the same, for cells that hold all of the mass
@@ -36,6 +40,13 @@ def safety_net(run: Context, state: State, pieces: list[Piece]) -> list[Part]:
     if (cells := state.search.cells) is None:
         return [*net]
     return [*net, cells.scaled(np.log(CELL_SHARE) + min(cells.log_z - state.fit.pool_log_z, 0.0))]
+
+
+def widened(piece: Piece, share: float) -> Piece:
+    """A defence against exponential tails, which a few heavy-tailed draws cover too thinly."""
+    core, stretch = piece.normalised().gaussians, 1 + WIDENING / np.sqrt(len(piece.chart))
+    wide = Gaussians.of(core.log_weights + np.log(share), core.means, stretch * core.roots)
+    return replace(piece, gaussians=wide)
 
 
 def notable_peaks(run: Context, state: State) -> Peaks:

@@ -2,7 +2,12 @@
 
 import numpy as np
 
-from marglik.engines.importance.families.laplace import climb_outliers, notable_peaks, safety_net
+from marglik.engines.importance.families.laplace import (
+    climb_outliers,
+    notable_peaks,
+    safety_net,
+    widened,
+)
 from marglik.engines.importance.families.pool import from_chains, with_pilot
 from marglik.engines.importance.modes.peaks import uncovered
 from marglik.engines.importance.proposals.balancing import balanced
@@ -17,6 +22,8 @@ from marglik.numerics.weights import log_sum
 
 WIDE_FITS = (2, 3, 5, 8)  # rotations are costly, so once they lose they are seldom retried
 POOR_EFFICIENCY = 0.02  # below it, chains teach the fit more than draws do
+WIDE_SHARE = 0.1
+ROUGH_VARIANCE = 1.5  # of Laplace's approximation; above it, the same holds
 GOOD_VARIANCE = 8.0
 
 
@@ -31,7 +38,8 @@ def fitted(run: Context, state: State) -> State:
         state = climb_outliers(run, state, outliers[outliers.log_w > estimate.log_z + np.log(100)])
     collapsed = estimate.effective_size < min(POOR_EFFICIENCY * estimate.n, 10 + 2 * space.ndim)
     # After good pilots, a collapse is one outlier, and no reason to throw the pool away.
-    if estimate.n and collapsed and not _had_good_pilot(state):
+    is_rough_start = not state.fit.rounds and estimate.variance > ROUGH_VARIANCE
+    if estimate.n and (is_rough_start or (collapsed and not _had_good_pilot(state))):
         state = from_chains(run, state)
     elif estimate.n:
         state = with_pilot(run, state)
@@ -40,7 +48,14 @@ def fitted(run: Context, state: State) -> State:
     pool = _without_small_modes(run, state)
     pieces = fit_pieces(space, pool, _seeds(run, state), ambitious, wide, run.rng)
     reached = np.vstack([state.fit.pool.z, state.fit.walkers.z, notable_peaks(run, state).z])
-    proposal = Proposal.of([*pieces, *safety_net(run, state, pieces)], reach_of(reached))
+    proposal = Proposal.of(
+        [
+            *pieces,
+            widened(pieces[0], WIDE_SHARE),
+            *safety_net(run, state, pieces),
+        ],
+        reach_of(reached),
+    )
     plain = (pieces[0].normalised(),)
     known = state.fit.pool[np.isfinite(state.fit.pool.log_l)]
     if state.fit.sampler is not None and state.fit.rounds > 1 and len(known):

@@ -86,10 +86,13 @@ class Peaks:
     def log_z(self) -> float:
         return float(log_sum(self.log_masses))
 
-    def tower_over(self, cloud: Cloud) -> bool:
-        """Did a climber go on rising far above every point, as into the neck of a funnel?"""
+    def towering(self, cloud: Cloud) -> Bools:
+        """Which climbers went on rising far above every point, as into the neck of a funnel."""
         ceiling = cloud.log_p.max(initial=-np.inf) + 3 + self.z.shape[1] / 2
-        return bool((~self.converged & (self.log_p > ceiling)).any())
+        return ~self.converged & (self.log_p > ceiling)
+
+    def tower_over(self, cloud: Cloud) -> bool:
+        return bool(self.towering(cloud).any())
 
     def in_chart(self, space: LatentSpace, chart: Bools) -> Gaussians:
         """The Laplace approximations, weighted by their masses."""
@@ -252,9 +255,11 @@ def part_way_up(space: LatentSpace, target: Target, peaks: Peaks, below: Floats)
     return Peaks(z, climbers.heights, invertible(roots, z), np.zeros(1, bool))[usable]
 
 
-def has_slab(space: LatentSpace, target: Target, peaks: Peaks, rng: np.random.Generator) -> bool:
+def has_slab(
+    space: LatentSpace, target: Target, peaks: Peaks, rays: int, rng: np.random.Generator
+) -> bool:
     """Does the mass along rays from the first peak rise again, as from a broad base under it?"""
-    rays, ratio, rise = 8, 1.5, 1.0
+    ratio, rise = 1.5, 1.0
     piece = peaks[:1].piece(space)
     narrowest = np.linalg.svd(peaks.roots[0], compute_uv=False)[-1]
     radii = ratio ** np.arange(1, min(60, 2 + np.log(1 / max(narrowest, 1e-30)) / np.log(ratio)))

@@ -13,7 +13,6 @@ from scipy.special import ndtr, ndtri
 from marglik.arrays import Floats, Ints
 from marglik.engines.importance.searches.ground import Ground
 
-SLICE_POINTS = 24
 RUGGED_MAXIMA = 3  # on one slice
 RIPPLE = 0.3  # nats; anything less is no peak, and may be a solver's noise
 ROUNDING = 2e-6  # of log L, which may be in single precision
@@ -66,15 +65,15 @@ def latent_of(shares: Floats) -> Floats:
     return ndtri(np.clip(shares, EDGE, 1 - EDGE))
 
 
-def rugged_axes(ground: Ground, poor_fits: Floats) -> tuple[Axis, ...]:
+def rugged_axes(ground: Ground, poor_fits: Floats, n_points: int) -> tuple[Axis, ...]:
     """Slice through the best fit, and through poor ones, in which no component is switched off."""
     bases = ground.components.unsorted(np.vstack([ground.best_fit, poor_fits]))
-    if not ground.affords(len(bases) * ground.space.ndim * SLICE_POINTS):
+    if not ground.affords(len(bases) * ground.space.ndim * n_points):
         return ()
     axes = []
     for column in range(ground.space.ndim):
-        places = np.arange(SLICE_POINTS) + ground.rng.random((len(bases), SLICE_POINTS))
-        log_l = _along(ground, bases[:, None], column, places / SLICE_POINTS)
+        places = np.arange(n_points) + ground.rng.random((len(bases), n_points))
+        log_l = _along(ground, bases[:, None], column, places / n_points)
         inner, sides = log_l[:, 1:-1], np.maximum(log_l[:, :-2], log_l[:, 2:])
         if (inner - sides > _least(inner)).sum(axis=1).max() >= RUGGED_MAXIMA:
             axes.append(Axis(column, _elements(ground, bases, column)))

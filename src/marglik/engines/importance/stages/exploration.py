@@ -6,13 +6,11 @@ import numpy as np
 
 from marglik.engines.contract import Leads
 from marglik.engines.importance.modes.angles import TurnedTarget, best_turn
-from marglik.engines.importance.modes.multistart import multistart, tops
+from marglik.engines.importance.modes.multistart import tops
 from marglik.engines.importance.modes.peaks import (
     FIRST_WIDTH,
     Allowance,
-    Peaks,
     climb,
-    has_slab,
     part_way_up,
 )
 from marglik.engines.importance.proposals.fitting import fit_plain
@@ -23,18 +21,14 @@ from marglik.engines.importance.settings import (
     CLIMBING_SHARE,
     DWARFED,
     FEWEST_ALLOWED,
-    LAPLACE_EFFICIENCY,
-    MOST_TEMPERED_DIMENSIONS,
 )
 from marglik.engines.importance.state import Context, State
 from marglik.engines.weighted.cloud import Cloud
 from marglik.engines.weighted.running_estimate import kept_size
 from marglik.errors import NothingAllowedError
 from marglik.numerics.clustering import MOST_COMPONENTS
-from marglik.numerics.weights import effective_size
 
 SURVEY_FLOATS = 2_000_000
-LAPLACE_TRIAL = 300
 CALLS_PER_PARTICLE = 60  # a guess at what tempering costs, for fitting it into a budget
 FEWEST_PARTICLES = 100
 LAST_CLIMBS = 8
@@ -107,44 +101,6 @@ def given_cloud(leads: Leads) -> Cloud:
     return Cloud(leads.draws, np.full(len(log_w), np.nan), log_w)[np.isfinite(log_w)]
 
 
-def first_climbs(run: Context, state: State) -> tuple[State, bool]:
-    """Climb from the survey. Also says whether that found a lone, nearly Gaussian peak."""
-    space, target, trail = run.space, run.target, state.search.trail
-    allowance = Allowance(CLIMBING_SHARE)
-    peaks, start = state.search.peaks, trail.z[[trail.log_p.argmax()]]
-    peaks += climb(space, target, start, peaks, allowance, bases=FIRST_WIDTH)
-    if is_plain := _is_plain(run, peaks):
-        peaks += multistart(space, target, peaks, trail, climb_count(run, 0), allowance, run.rng)
-    is_plain = is_plain and is_alone(run, peaks)
-    return state.with_search(peaks=peaks, cut_short=is_plain and allowance.ran_out), is_plain
-
-
-def climb_count(run: Context, rounds: int) -> int:
-    """More where they are cheap: a climb's cost grows with the square of the dimension."""
-    cheapness = np.clip(8 / run.space.ndim, 0.5, 3)
-    return int(run.sizes.climbs * cheapness * min(1 + rounds * cheapness, 4))
-
-
-def is_alone(run: Context, peaks: Peaks) -> bool:
-    """Where tempering is costly, a peak counts as alone if the others are far below it."""
-    if run.space.ndim <= MOST_TEMPERED_DIMENSIONS:
-        return len(peaks) == 1
-    return bool(peaks.converged[0] and (peaks.log_masses[1:] < peaks.log_z - run.space.ndim).all())
-
-
-def _is_plain(run: Context, peaks: Peaks) -> bool:
-    space = run.space
-    if run.sizes.always_temper or space.is_discrete.any() or not peaks.converged.any():
-        return False
-    if has_slab(space, run.target, peaks, run.rng):
-        return False
-    if space.ndim > MOST_TEMPERED_DIMENSIONS:
-        return True
-    sampler = Sampler(Proposal.of([peaks.piece(space)], reach_of(peaks.z)))
-    trial = sampler.draw(space, run.target, min(LAPLACE_TRIAL, run.target.calls_left // 4), run.rng)
-    return effective_size(trial.log_w) > LAPLACE_EFFICIENCY * len(trial)
-
-
 def can_temper(run: Context, state: State) -> bool:
     """Whether the budget allows the next step. With no peak to fall back on, it must be tried."""
     begun = state.search.tempering is not None
@@ -152,9 +108,13 @@ def can_temper(run: Context, state: State) -> bool:
     return run.target.calls_left >= cost or not len(state.search.peaks)
 
 
+def _usual_particles(run: Context) -> int:
+    return run.sizes.particles + 10 * run.space.ndim
+
+
 def _particles(run: Context) -> int:
     affordable = max(FEWEST_PARTICLES, run.target.calls_left // CALLS_PER_PARTICLE)
-    return min(run.sizes.particles + 10 * run.space.ndim, affordable)
+    return min(_usual_particles(run), affordable)
 
 
 def temper(run: Context, state: State) -> tuple[State, bool]:
@@ -169,7 +129,7 @@ def temper(run: Context, state: State) -> tuple[State, bool]:
     state = state.with_search(
         tempering=stepped,
         trail=trail.subset(LONGEST_TRAIL, run.rng),
-        cut_short=search.cut_short or 2 * size < run.sizes.particles + 10 * run.space.ndim,
+        cut_short=search.cut_short or 2 * size < _usual_particles(run),
     )
     if stepped.beta < 1:
         return state, False
@@ -197,13 +157,13 @@ def last_climbs(run: Context, state: State) -> State:
 
 
 def without_false_modes(run: Context, state: State) -> State:
-    """If a scan found far more mass than tempering did, its particles are no posterior sample.
+    """If the search found far more mass than tempering did, its particles are no posterior sample.
 
     Those far below the top would stay there as test chains, and pass for mass that the draws miss.
     """
     search, fit = state.search, state.fit
     summits = search.peaks[search.peaks.converged]
-    if not search.is_scanned or summits.log_z < fit.pool_log_z + DWARFED:
+    if summits.log_z < fit.pool_log_z + DWARFED:
         return state
     if search.leads.draws is not None:
         return state  # Their likelihoods are not known.

@@ -7,8 +7,9 @@ import numpy as np
 
 from marglik.engines.importance.checks.check import Check, Finding, Trial
 from marglik.engines.importance.checks.float_limits import check_limits
+from marglik.engines.importance.checks.rising_weights import check_rising_weights
 from marglik.engines.importance.checks.search_points import check_search_points
-from marglik.engines.importance.checks.second_opinions import run_test_chains
+from marglik.engines.importance.checks.second_opinions import glide_test_chains, run_test_chains
 from marglik.engines.importance.checks.wrapping import check_wrapping
 from marglik.engines.importance.families.laplace import OUTLIER_CLIMBS, climb_from, climb_outliers
 from marglik.engines.importance.moves.schedule import scatter
@@ -26,12 +27,20 @@ from marglik.engines.weighted.audit import verdict
 from marglik.engines.weighted.cloud import Cloud
 from marglik.engines.weighted.running_estimate import RunningEstimate
 
-CHECKS: tuple[Check, ...] = (check_search_points, check_wrapping, check_limits)
+CHECKS: tuple[Check, ...] = (
+    check_search_points,
+    check_rising_weights,
+    check_wrapping,
+    check_limits,
+)
 
 BLOCK_FLOATS = 1_000_000
 LARGEST_BLOCK = 50_000  # calls
 SMALLEST_ANNEALED_BLOCK = 500  # draws
 LESSON_SHARE = 0.08  # of the pool
+TRUSTY_EMULATOR = 0.5  # the variance that it leaves; a worse one would hold test chains back
+GROWTHS = (1, 2, 4)  # of the plan, which may reach missed ground more cheaply than a refit
+CHECK_SLACK = 3.0  # on the limit of a weight, for checks whose points are no fair sample
 FEWEST_TEST_CHAINS = 10
 LONGEST_AUDIT = 6.0  # times the usual number of steps
 
@@ -49,15 +58,18 @@ class Review:
 def _trial(run: Context, state: State) -> tuple[Trial, int]:
     """The sampler on trial, and the number of draws that it would need."""
     pilot, sampler = state.fit.pilot, state.sampler
-    planned = int(min(draws_needed(run, pilot, sampler.cost), 1e12))
+    planned = int(min(draws_needed(run, pilot, sampler), 1e12))
     log_limit = pilot.log_z + np.log(planned * REACHED_SHARE)
     typical, retries = state.search.typical, state.measurement.retries
-    return Trial(run.space, run.target, sampler, pilot, typical, log_limit, retries), planned
+    followed = run.sizes.followed if state.search.tempering is None else 0
+    known = sampler, state.fit.seeds[0], pilot, typical, state.archived
+    return Trial(run.space, run.target, *known, log_limit, retries, run.tol, followed), planned
 
 
 def check(run: Context, state: State) -> Iterator[Finding]:
     """Make each check in turn, for as long as the caller asks."""
     trial = _trial(run, state)[0]
+    trial = replace(trial, log_limit=trial.log_limit + np.log(CHECK_SLACK))
     return (each(trial) for each in CHECKS)
 
 
@@ -73,13 +85,24 @@ def audit(run: Context, state: State) -> tuple[State, Finding] | None:
         return None
     start = walkers.subset(count // 2, run.rng)
     start += trial.pilot.kept.resampled(count - len(start), run.rng)
-    report, ends = run_test_chains(state.chains(run, start), trial.sampler, steps)
+    chains, emulator = state.chains(run, start), trial.sampler.emulator
+    if doubt == 1 and emulator is not None and emulator.variance < TRUSTY_EMULATOR:
+        report, ends = glide_test_chains(chains, trial.sampler, sizes.test_steps)
+    else:
+        report, ends = run_test_chains(chains, trial.sampler, steps)
     if state.search.is_scanned:  # One draw on a minor peak can inflate a pilot's variance a lot.
         planned = min(planned, FIRST_PLAN // trial.sampler.cost)
+    retry_calls = 3 * count * steps
+    sufficient = [
+        growth * planned
+        for growth in GROWTHS
+        if (growth - 1) * planned * trial.sampler.cost <= retry_calls
+        and report.unreached(trial.log_limit + np.log(growth)) <= max(run.tol / 2, 1.2 / count)
+    ]
     state = state.with_fit(walkers=ends.weighted(0.0) + walkers[count:]).with_measurement(
-        audit=report, draws=RunningEstimate.empty(run.space.ndim), planned=planned
+        audit=report, draws=RunningEstimate.empty(run.space.ndim), planned=[*sufficient, planned][0]
     )
-    if report.unreached(trial.log_limit) <= max(run.tol / 2, 1.2 / count):
+    if sufficient:
         return state, Finding()
     return state, Finding(ends[ends.log_w >= min(trial.log_limit, ends.log_w.max())])
 
@@ -102,19 +125,20 @@ def measure(run: Context, state: State) -> State | None:
 def _with_blind_spot(run: Context, state: State) -> State:
     """Allow for tails too thin for the test chains to notice.
 
-    A posterior that took several fits has shown that it has such tails. Smaller tolerances buy
-    longer audits and more draws, which reach further, so the allowance shrinks with them. It grows
-    where the draws are few.
+    A posterior that took several fits has shown that it has such tails, and a screened one
+    has had fewer calls in them. Smaller tolerances buy longer audits and more draws, which reach
+    further, so the allowance shrinks with them. It grows where the draws are few.
     """
     audit = state.measurement.audit
     assert audit is not None
     reached = (
         state.measurement.draws.sampling_error / AIM if state.measurement.draws.n_allowed else 0.0
     )
-    allowance = max(min(run.tol, LOOSEST_FIT), reached) * BLIND_SPOT * min(state.fit.rounds, 3) / 3
-    return state.with_measurement(
-        audit=replace(audit, blind_spot=max(allowance, state.fit.unlearnt))
-    )
+    trouble = min(state.fit.rounds * (3 if state.sampler.candidates > 1 else 1), 3) / 3
+    allowance = max(min(run.tol, LOOSEST_FIT), reached) * BLIND_SPOT * trouble
+    # Nor can n draws show what happens less than once in n.
+    allowance = max(allowance, state.fit.unlearnt, 1 / max(state.measurement.draws.n, 1))
+    return state.with_measurement(audit=replace(audit, blind_spot=allowance))
 
 
 def review(run: Context, state: State) -> Review:

@@ -3,20 +3,26 @@
 import numpy as np
 
 from marglik.arrays import Bools, Floats
-from marglik.engines.importance.modes.multistart import homes, multistart, sweep
+from marglik.engines.importance.modes.multistart import blind_climbs, homes, multistart
 from marglik.engines.importance.modes.peaks import (
     CROWD,
-    FIRST_WIDTH,
     Allowance,
     Explored,
     Peaks,
     climb,
     uncovered,
 )
+from marglik.engines.importance.modes.sweep import sweep
 from marglik.engines.importance.proposals.charts import bounded_chart
 from marglik.engines.importance.proposals.proposal import Proposal
-from marglik.engines.importance.settings import CLIMBING_SHARE, NEGLIGIBLE_MASS, RUGGED_ROUNDS
-from marglik.engines.importance.stages.exploration import climb_count
+from marglik.engines.importance.settings import (
+    CLIMBING_SHARE,
+    FEW_PEAKS,
+    NEGLIGIBLE_MASS,
+    RUGGED_ROUNDS,
+    SWEPT_DIMENSIONS,
+)
+from marglik.engines.importance.stages.first_climbs import climb_count, is_left_at_one
 from marglik.engines.importance.state import Context, State
 from marglik.engines.weighted.cloud import Cloud
 from marglik.priors.spaces.space import LatentSpace
@@ -24,18 +30,14 @@ from marglik.priors.spaces.space import LatentSpace
 MOST_TYPICAL = 3000
 RIDGE_SHARE = 0.2
 NOISE_PEAK = 0.01  # of the posterior
-MOST_SWEEP_DOUBLINGS = 4
 UNEVEN_DOUBLINGS = 4
 LARGEST_SWEEP = 320_000
 CHEAP_CLIMB_DIMENSIONS = 5
-SWEPT_DIMENSIONS = 3
-STARTS_PER_MODE = 5
-MOST_BLIND_STARTS = 60
 MOST_FOLLOWED = 4
 
 
 def search_round(run: Context, state: State) -> State:
-    """One round of multistart, wider than the last."""
+    """One round of multistart, with more climbers than the last."""
     space, fit, rounds = run.space, state.fit, state.search.rounds
     search, climbs = state.search, climb_count(run, rounds)
     if rounds and not search.dry_rounds:
@@ -50,13 +52,17 @@ def search_round(run: Context, state: State) -> State:
     missed = found[far_off | found.converged & uncovered(space, found, seeds, fit.pool_log_z)]
     log_total = np.logaddexp(peaks.log_z, fit.pool_log_z)
     log_negligible = log_total + np.log(NEGLIGIBLE_MASS)
+    if len(fit.walkers):
+        # Each climber stops at a depth of its own in the neck of a funnel.
+        is_slight = missed.log_masses < log_total + np.log(RIDGE_SHARE)
+        missed = missed[~(missed.towering(fit.walkers) & is_slight)]
     if search.is_scanned:
         # The draws will sum the noise's countless small peaks, and the steps that strand climbers.
         missed = missed[missed.converged & (missed.log_masses > log_total + np.log(NOISE_PEAK))]
     if missed.log_z > log_negligible:
         missed = _off_known_hills(run, missed, peaks, log_negligible)
     dry = 0 if missed.log_z > log_negligible else search.dry_rounds + 1
-    high = seen[seen.log_p > _typical_floor(state)]
+    high = seen[seen.log_p > state.typical_floor]
     state = state.with_search(
         peaks=peaks,
         trail=seen[:0],
@@ -70,8 +76,9 @@ def search_round(run: Context, state: State) -> State:
     # Where most climbs end at peaks not seen before, one dry round proves little.
     rugged = found.converged.sum() > max(2, climbs / 3)
     uneven, crowded = _are_uneven(space, peaks), len(peaks.main(peaks.log_z)) > CROWD
-    # Tempering that lost one mode may have lost more, though a sweep sees all in few dimensions.
+    # If tempering or a dense sweep lost one mode it may lose more, except in few dimensions.
     lost = dry <= rounds and space.ndim > SWEPT_DIMENSIONS
+    lost &= search.tempering is not None or uneven
     wanted = 1 if search.is_scanned else 1 + RUGGED_ROUNDS * (rugged or uneven or crowded) + lost
     # A scan's countless peaks of noise are left to the draws, but not modes that are all alike.
     depth = 5 if not search.is_scanned else 1 if peaks.converged[-1:].all() else 0
@@ -103,9 +110,17 @@ def _share_in_modes(missed: Peaks, peaks: Peaks, log_total: float) -> float:
 
 def _sweep_size(run: Context, state: State, allowance: Allowance) -> int:
     """Only a dense sweep hits the narrowest of uneven modes, unless a scan has looked for them."""
-    uneven = not state.search.is_scanned and _are_uneven(run.space, state.search.peaks)
-    doublings = min(state.search.rounds, MOST_SWEEP_DOUBLINGS) + UNEVEN_DOUBLINGS * uneven
+    is_dense = not (state.search.is_scanned or run.sizes.is_brief)
+    uneven = is_dense and _are_uneven(run.space, state.search.peaks)
+    # Several modes suggest more, and with no tempering only the sweep can meet them.
+    peaks = state.search.peaks
+    is_plural = len(peaks.main(peaks.log_z)) > 1 and run.space.ndim > SWEPT_DIMENSIONS
+    doublings = int(is_dense and is_plural and state.search.tempering is None)
+    if uneven:
+        doublings = UNEVEN_DOUBLINGS + state.search.rounds
     usual = min(run.sizes.sweep * 2**doublings, max(run.sizes.sweep * 4, LARGEST_SWEEP))
+    if is_left_at_one(run, state):
+        return 0
     size = min(usual, run.target.calls_left // 5)
     allowance.ran_out |= uneven and size < usual / 8
     return size
@@ -121,15 +136,18 @@ def _search_once(
     if len(peaks) and size:
         seen = sweep(space, target, peaks, state.fit.walkers, size, climbs, run.rng) + seen
     explored = _explored(space, state)
-    found = multistart(space, target, peaks, seen, climbs, allowance, run.rng, explored)
+    if run.sizes.is_brief and state.search.tempering is None:
+        climbs = max(1, climbs // 2)
+    found = latest = multistart(space, target, peaks, seen, climbs, allowance, run.rng, explored)
+    # However low a new summit is, its slopes may have crowded out the points that lead elsewhere.
+    while latest.converged.any() and len(known := peaks + found) <= FEW_PEAKS:
+        fewer = max(1, climbs // 3)
+        latest = multistart(space, target, known, seen, fewer, allowance, run.rng, explored)
+        found += latest
     modes = _count_modes(space, state, peaks + found)
-    if modes > 1 and space.ndim > SWEPT_DIMENSIONS:
-        # Enough blind starts that one more mode like these would very likely catch a climber.
-        count = min(STARTS_PER_MODE * (modes + 1), MOST_BLIND_STARTS)
-        starts = Cloud.evaluate(run.rng.standard_normal((count, space.ndim)), target).allowed().z
-        if len(starts):
-            found += climb(space, target, starts, peaks + found, allowance, explored, FIRST_WIDTH)
-    return found, seen
+    made = 0 if state.search.rounds else state.search.blind_starts
+    more, _ = blind_climbs(space, target, peaks + found, modes, made, allowance, run.rng, explored)
+    return found + more, seen
 
 
 def _count_modes(space: LatentSpace, state: State, peaks: Peaks) -> int:
@@ -142,14 +160,6 @@ def _count_modes(space: LatentSpace, state: State, peaks: Peaks) -> int:
     return max(
         count, held + uncovered(space, peaks, list(state.fit.seeds), state.fit.pool_log_z).sum()
     )
-
-
-def _typical_floor(state: State) -> float:
-    """About the lowest log density that posterior draws have."""
-    if len(state.fit.walkers):
-        return float(np.quantile(state.fit.walkers.log_p, 0.02)) - 2
-    ndim = state.search.peaks.z.shape[1]
-    return float(state.search.peaks.log_p.max(initial=-np.inf)) - ndim / 2 - 1.5 * ndim**0.5 - 2
 
 
 def _are_uneven(space: LatentSpace, peaks: Peaks) -> bool:

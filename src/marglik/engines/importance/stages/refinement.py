@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from marglik.engines.importance.families import mixtures, network
+from marglik.engines.importance.families import emulated, mixtures, network
 from marglik.engines.importance.families.family import Family
 from marglik.engines.importance.proposals.network_piece import network_in
+from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.importance.settings import (
     AIM,
     ANNEALING_VARIANCE,
+    FEWEST_DRAWS,
     FOREST_FITS,
     LOOSEST_FIT,
     MOST_FITS,
@@ -17,14 +19,19 @@ from marglik.engines.importance.settings import (
     PROGRESS,
     SETTLED_GAIN,
 )
+from marglik.engines.importance.stages import emulation
 from marglik.engines.importance.state import Context, State
 from marglik.engines.weighted.audit import UNUSABLE_K
+from marglik.engines.weighted.cloud import Cloud
 from marglik.engines.weighted.running_estimate import RunningEstimate
 from marglik.numerics.weights import effective_size, normalised
 
-FAMILIES: tuple[Family, ...] = (network, mixtures)
+FAMILIES: tuple[Family, ...] = (emulated, network, mixtures)
 
 SMALLEST_PILOT = 10
+EVEN_TRIAL = 0.93  # its efficiency; a longer pilot would change no decision
+# A proposal may be left rough for a large tol only if its weights' variance is below these.
+TAME_VARIANCE, TAME_LAPLACE = 1.5, 0.3
 TRAINING_ROUND_DRAWS = 70_000  # a round of training costs about as much as this many draws
 NEGLECTED_WEIGHT = 20.0  # relative to the mean
 UNLEARNT_SHARE = 0.5  # of the last round's gain; what later rounds add is seldom more
@@ -46,26 +53,31 @@ def fit(run: Context, state: State) -> State:
     return family.fitted(run, state).with_fit(rounds=state.fit.rounds + 1)
 
 
-def draws_needed(run: Context, pilot: RunningEstimate, cost: int = 1) -> float:
+def draws_needed(run: Context, pilot: RunningEstimate, sampler: Sampler) -> float:
     """Never fewer than the pilot, which grows with the trouble that the posterior has given."""
-    smallest = max(
-        run.sizes.smallest_measure // cost, pilot.n, min(300 * (1 + pilot.variance), 1e5)
-    )
-    return max(pilot.variance / (AIM * run.tol) ** 2, smallest)
+    variance = sampler.variance_given(pilot.variance)
+    for_tails = min(FEWEST_DRAWS * (1 + variance), 1e5)
+    smallest = max(run.smallest_measure // sampler.cost, pilot.n, for_tails)
+    return max(variance / (AIM * run.tol) ** 2, smallest)
 
 
 def pilot(run: Context, state: State) -> tuple[State, Pilot] | None:
     """Try the proposal, and weigh a better one against its cost. None if the budget is spent."""
-    run, rounds = replace(run, tol=min(run.tol, LOOSEST_FIT)), state.fit.rounds
+    rounds = state.fit.rounds
     size = min(state.fit.pilot_size(run), run.target.calls_left // 4)
+    if emulated.is_early(state) and emulation.suits(state):
+        size = min(size, emulation.MOST_POINTS)  # The emulator could learn from no more.
     if size < SMALLEST_PILOT:
         return None
-    draws = state.sampler.draw(run.space, run.target, size, run.rng)
-    estimate = RunningEstimate.empty(run.space.ndim).adding(draws, run.rng)
+    draws = _pilot_draws(run, state, size)
+    estimate, size = RunningEstimate.empty(run.space.ndim).adding(draws, run.rng), len(draws)
     variances = (*state.fit.variances, estimate.variance)
-    state = state.with_fit(pilot=estimate, variances=variances)
+    state = emulation.with_emulator(run, state.with_fit(pilot=estimate, variances=variances), draws)
 
-    needed, gained = draws_needed(run, estimate), _gained(run, state)
+    is_tame = state.sampler.variance_given(estimate.variance) < TAME_VARIANCE
+    if not is_tame or (not rounds and estimate.variance > TAME_LAPLACE):
+        run = replace(run, tol=min(run.tol, LOOSEST_FIT))
+    needed, gained = draws_needed(run, estimate, state.sampler), _gained(run, state)
     steady = estimate.tail_error < max(estimate.sampling_error, run.tol)
     steady &= estimate.effective_size > size / 30
     if trained := network_in(state.sampler.proposal):
@@ -76,7 +88,9 @@ def pilot(run: Context, state: State) -> tuple[State, Pilot] | None:
     else:
         # A refit costs about as much as some thousands of draws, and more as the rounds go on.
         cost = 5 * size + 250 * max(run.space.ndim, 10) * rounds * max(1, rounds - 2)
-        good = needed <= max(cost, run.sizes.smallest_measure)
+        if emulated.suits(run, state):
+            cost = FEWEST_DRAWS + 3 * size  # That fit makes no calls; only its pilot does.
+        good = needed <= max(cost, run.smallest_measure)
         stalled = len(variances) > 4 and min(variances[-2:]) > PROGRESS * min(variances[:-2])
         stalled &= needed < 25 * size or estimate.effective_size < 20 or len(variances) > 6
         stalled |= (
@@ -87,6 +101,17 @@ def pilot(run: Context, state: State) -> tuple[State, Pilot] | None:
     heavy = estimate.variance * (3 if estimate.k > UNUSABLE_K else 1) > ANNEALING_VARIANCE
     found = Pilot(steady and good, stalled or run.target.calls_left < 4 * size, heavy)
     return state.with_fit(unlearnt=0.0 if stalled else UNLEARNT_SHARE * gained), found
+
+
+def _pilot_draws(run: Context, state: State, size: int) -> Cloud:
+    """The trial of the first peaks counts toward the first pilot, if they have not changed."""
+    search, trial = state.search, state.search.trial
+    is_same = abs(search.peaks.log_z - search.plain_log_z) < 1e-3 and not len(state.turn.columns)
+    if trial is None or state.fit.rounds or not is_same:
+        return state.sampler.draw(run.space, run.target, size, run.rng)
+    if len(trial) >= size or effective_size(trial.log_w) > EVEN_TRIAL * len(trial):
+        return trial
+    return trial + state.sampler.draw(run.space, run.target, size - len(trial), run.rng)
 
 
 def _gained(run: Context, state: State) -> float:

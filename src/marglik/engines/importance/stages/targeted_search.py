@@ -23,6 +23,7 @@ SEARCHES: dict[str, Callable[[Ground], Peaks]] = {
 }
 
 FAIR_FITS, POOR_FITS = (0.7, 0.9), (0.1, 0.35)  # quantiles of log L under the prior
+SLICE, BRIEF_SLICE = 24, 16  # points
 MANY_DIMENSIONS = 30  # beyond it, slices through a second poor fit cost too much
 
 
@@ -38,7 +39,10 @@ def plan(run: Context, state: State) -> State:
     fair, poor = (ranked[(len(drawn) * np.array(q)).astype(int)] for q in (FAIR_FITS, POOR_FITS))
     state = state.with_search(groups=find_groups(run.space, run.target, fair))
     ground = _ground(run, state)
-    axes = rugged_axes(ground, poor[: 1 if run.space.ndim > MANY_DIMENSIONS else None])
+    # Nothing is switched off at a Gaussian peak, so a quick run slices through that alone.
+    is_brief = run.sizes.is_brief and state.search.tempering is None
+    n_poor = 0 if is_brief else 1 if run.space.ndim > MANY_DIMENSIONS else len(poor)
+    axes = rugged_axes(ground, poor[:n_poor], BRIEF_SLICE if is_brief else SLICE)
     tasks: list[Task] = [("scan", (i,)) for i in range(len(axes))]
     tasks += [("link", ())] if len(axes) > 1 else []
     tasks += [(name, ()) for name in SEARCHES]
