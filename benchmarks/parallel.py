@@ -19,6 +19,8 @@ from marglik.runtime.parallel.workers import open_pool
 from marglik.runtime.target import ModelTarget
 
 WORKER_COUNTS = (8, 32, 128, 512, 2048)
+LIMIT_RUNS = [(name, "normal") for name in ("gaussian5", "eggbox", "gaussian20", "funnel10")]
+LIMIT_RUNS += [("gaussian5", "quick")]
 
 
 def costly_model(wait):
@@ -71,25 +73,25 @@ def _process_id(model, task):
     return os.getpid()
 
 
-def limits(seconds=0.1, names=("gaussian5", "eggbox", "gaussian20", "funnel10")):
+def limits(seconds=0.1):
     """A batch of n points takes ceil(n / workers) turns, and the engine's own time is serial."""
     print(f"Speed-up with a scalar likelihood of {1000 * seconds:g} ms, by number of workers\n")
     columns = ["Problem", "Calls", "Batches", "Engine's CPU s", "Serial share", *WORKER_COUNTS]
     print("| " + " | ".join(map(str, columns)) + " |\n" + "|---" * len(columns) + "|")
     evaluate = ModelTarget.__call__
-    for name in names:
+    for name, effort in LIMIT_RUNS:
         model = CASES[name].model()
         ml.evidence(model, rng=1, progress=False)  # Loads the modules.
         with patch.object(ModelTarget, "__call__", autospec=True, side_effect=evaluate) as spy:
             started = time.process_time()
-            result = ml.evidence(model, rng=0, progress=False)
+            result = ml.evidence(model, rng=0, effort=effort, progress=False)
             own = time.process_time() - started
         sizes = np.array([len(call.args[1]) for call in spy.call_args_list])
         checks = 4 * seconds  # Before the run and after it, some points are evaluated twice.
         total = own + result.n_calls * seconds
         gains = [total / (own + checks + np.ceil(sizes / n).sum() * seconds) for n in WORKER_COUNTS]
         print(
-            f"| {name} | {result.n_calls:,} | {len(sizes)} | {own:.1f} | "
+            f"| {name}, {effort} | {result.n_calls:,} | {len(sizes)} | {own:.1f} | "
             f"{(own + checks) / total:.2%} | " + " | ".join(f"{gain:.0f}" for gain in gains) + " |"
         )
 

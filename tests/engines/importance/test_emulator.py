@@ -12,6 +12,7 @@ from marglik.engines.importance.emulation.archive import MOST_ARCHIVED, Archivin
 from marglik.engines.importance.emulation.emulator import Regression
 from marglik.engines.importance.moves.chains import Chains
 from marglik.engines.importance.moves.glide import Glide
+from marglik.engines.importance.proposals.proposal import Proposal
 from marglik.engines.importance.samplers.sampler import Sampler
 from marglik.engines.weighted.cloud import Cloud
 from tests.engines.importance.parts import Target, array_model, log_normal, round_proposal
@@ -89,6 +90,20 @@ def test_gliding_keeps_the_posterior(any_emulator):
         assert np.mean([chains.make(Glide(any_emulator)).mean() for _ in range(6)]) > 0.3
     assert target.n_calls <= 6 * 3000
     assert min(stats.kstest(each, "norm").pvalue for each in straightened(chains.z).T) > 1e-3
+
+
+def test_gliding_keeps_the_posterior_in_a_curved_chart():
+    model = array_model(ml.Uniform(0, 1, shape=2), lambda x: np.log(x**4 * (1 - x)).sum(1))
+    rng, target, exact = np.random.default_rng(6), Target(model), stats.beta(5, 2)
+    piece = replace(round_proposal([0.7, 0.7], 0.2).pieces[0], chart=np.ones(2, bool))
+    proposal = Proposal.of([piece], np.full(2, 10.0))
+    start = Cloud.evaluate(stats.norm.ppf(exact.rvs((3000, 2), rng)), target)
+    with np.errstate(all="ignore"):
+        draws = Sampler(proposal).draw(model.space, target, 100, rng)
+        glide = Glide(Regression(model.space, proposal, piece, draws, draws[:0], rng).fitted(100))
+        chains = Chains(model.space, proposal, target, start, rng)
+        assert np.mean([chains.make(glide).mean() for _ in range(6)]) > 0.3
+    assert min(stats.kstest(stats.norm.cdf(z), exact.cdf).pvalue for z in chains.z.T) > 1e-3
 
 
 def test_the_archive_is_bounded_and_keeps_the_latest_high_calls():

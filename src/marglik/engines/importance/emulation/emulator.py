@@ -45,6 +45,11 @@ class Emulator:
         log_p = _heights(x, self.coefficients, self.level) + log_jacobian
         return np.where(_is_unknown(x), -np.inf, log_p)
 
+    def guarded_heights(self, x: Floats) -> Floats:
+        """The log density in its frame, over a heavy-tailed floor that lets chains go further."""
+        floor = np.log(self.floor) + self.frame.gaussians.log_terms(x)[0]
+        return np.logaddexp(_heights(x, self.coefficients, self.level), floor)
+
     def scores(self, space: LatentSpace, z: Floats, log_q: Floats) -> Floats:
         """The weights that it expects of draws of density `log_q`, relative to their mean."""
         x, log_jacobian = self.frame.to_base(space, z)

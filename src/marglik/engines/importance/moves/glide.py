@@ -1,18 +1,15 @@
 """Many local steps on the emulator, then one true call: a surrogate transition (Liu 2001)."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
-from marglik.arrays import Floats
-from marglik.engines.contract import Target
 from marglik.engines.importance.emulation.emulator import Emulator
 from marglik.engines.importance.moves.chains import Chains, Offer
-from marglik.engines.importance.moves.local import LocalStep
-from marglik.engines.weighted.cloud import Cloud, log_prior
+from marglik.engines.importance.moves.local import STEP_JITTER
 
 STEPS = 6
+STRIDE = 3.0  # the length of a whole step before its jitter, in standard deviations
 
 
 @dataclass(frozen=True)
@@ -23,17 +20,18 @@ class Glide:
         return 0.0  # Only test chains have an emulator.
 
     def propose(self, chains: Chains) -> Offer:
-        space, proposal = chains.space, chains.proposal
-
-        def emulated(z: Floats) -> Floats:
-            log_q = proposal.log_density(space, z)
-            return np.log(self.emulator.scores(space, z, log_q)) + log_q - log_prior(z)
-
-        start = Cloud.evaluate(chains.z, target := cast(Target, emulated))
-        inner = Chains(space, proposal, target, start, chains.rng)
-        step = LocalStep(3 * space.ndim**-0.5, drift=False)
-        moved = np.any([inner.make(step) for _ in range(STEPS)], axis=0)
-        return Offer(np.where(moved[:, None], inner.z, np.nan), start.log_p - inner.cloud.log_p)
+        space, rng, frame = chains.space, chains.rng, self.emulator.frame
+        x, log_jacobian = frame.to_base(space, chains.z)
+        heights = first = self.emulator.guarded_heights(x)
+        sizes = STRIDE / np.sqrt(space.ndim) * np.exp(rng.uniform(*STEP_JITTER, (STEPS, len(x), 1)))
+        for steps in sizes * rng.standard_normal((STEPS, *x.shape)):
+            offered = self.emulator.guarded_heights(x + steps)
+            taken = offered - heights > -rng.standard_exponential(len(x))
+            x, heights = x + taken[:, None] * steps, np.where(taken, offered, heights)
+        z = chains.proposal.within_reach(frame.from_base(space, x))
+        log_jacobian = log_jacobian - frame.to_base(space, np.nan_to_num(z))[1]
+        z[heights == first] = np.nan  # A chain that stayed put needs no call.
+        return Offer(z, first - heights + log_jacobian)
 
     def forgetting(self, chains: Chains) -> float:
         return 1.0
