@@ -60,9 +60,7 @@ def _predicted(space: LatentSpace, peaks: Peaks, z: Floats) -> Floats:
 def _usual(predicted: Floats, log_l: Floats, is_own: Bools, top: float) -> Floats:
     """The log likelihood that one peak's own points show at each prediction of its quadratic."""
     places, levels = _running_medians(predicted[is_own], log_l[is_own])
-    usual = np.interp(
-        predicted, np.append(places, max(top, *places[-1:], -np.inf)), np.append(levels, top)
-    )
+    usual = np.interp(predicted, np.append(places, places.max(initial=top)), np.append(levels, top))
     return np.where(is_own | (predicted > places.min(initial=np.inf)), usual, -np.inf)
 
 

@@ -45,7 +45,7 @@ def sweep(
             images = _images(peaks.main(peaks.log_z).z, third // 2, rng)
             z = np.vstack([z, images, _translations(peaks[peaks.converged].z, third // 2, rng)])
         found += Cloud.evaluate(z, target).allowed()
-        if size > rows:
+        if size > rows and len(found):
             best = [
                 order[: CANDIDATES_PER_CLIMB * climbs] for order in unexplained(space, peaks, found)
             ]
