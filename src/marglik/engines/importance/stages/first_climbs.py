@@ -22,7 +22,9 @@ from marglik.engines.importance.settings import (
     SWEPT_DIMENSIONS,
 )
 from marglik.engines.importance.state import Context, State
+from marglik.numerics.weights import effective_size
 
+CLOSE_EFFICIENCY = 0.85
 SHARE_BEFORE_A_SWEEP = 0.4  # of a round's climbs; the sweep will offer better starts
 
 
@@ -82,8 +84,10 @@ def judged(run: Context, state: State) -> tuple[State, bool]:
 
 
 def is_left_at_one(run: Context, state: State) -> bool:
-    """Whether a quick run has met nothing but one Gaussian peak."""
-    return run.sizes.is_brief and state.search.tempering is None and len(state.search.peaks) == 1
+    """Whether a quick run has met nothing but one closely Gaussian peak."""
+    search, trial = state.search, state.search.trial
+    is_close = trial is None or effective_size(trial.log_w) > CLOSE_EFFICIENCY * len(trial)
+    return run.sizes.is_brief and search.tempering is None and len(search.peaks) == 1 and is_close
 
 
 def is_still_plain(run: Context, state: State) -> bool:
