@@ -134,6 +134,13 @@ def test_more_modes_than_can_be_held(monkeypatch):
     assert "modes_unsettled" in codes(result.warnings)
 
 
+@pytest.mark.parametrize("name", ["shells10", "indicators", "gaussian50"])
+def test_a_budget_spent_before_any_summit_is_reached(name):
+    result = ml.evidence(CASES[name].model(), rng=8100, max_calls=5000)
+    assert not result.trusted
+    assert abs(result.log_z - CASES[name].exact()) < 4 * result.log_z_error
+
+
 def test_a_budget_too_small_to_search():
     eggbox = CASES["eggbox"]
     result = ml.evidence(eggbox.model(), rng=0, max_calls=500)

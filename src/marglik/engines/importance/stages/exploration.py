@@ -163,7 +163,7 @@ def without_false_modes(run: Context, state: State) -> State:
     """
     search, fit = state.search, state.fit
     summits = search.peaks[search.peaks.converged]
-    if summits.log_z < fit.pool_log_z + DWARFED:
+    if not len(summits) or summits.log_z < fit.pool_log_z + DWARFED:
         return state
     if search.leads.draws is not None:
         return state  # Their likelihoods are not known.
