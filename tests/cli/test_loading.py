@@ -13,12 +13,13 @@ from marglik.cli.loading import quick_imports
 SELDOM_USED = {"numpy.f2py.f2py2e", "numpy.testing._private", "soupsieve.css_parser"}
 HEAVY = {"matplotlib", "numba", "rich.console", "scipy.optimize", "scipy.stats", *SELDOM_USED}
 PROGRAM = """
-import sys
+import sys, typer
+given = set(sys.modules) & {"rich.console"}  # An older Typer loads it, whatever we do.
 from marglik.cli.main import main
 try:
     main()
 finally:
-    open("loaded", "w").write(" ".join(sys.modules))
+    open("loaded", "w").write(" ".join(set(sys.modules) - given))
 """
 
 
@@ -28,7 +29,7 @@ finally:
         ("regress data.csv y~x y~x+g", 0, set()),
         ("regress absent.csv y~x", 2, {"numpy"}),
         ("regress data.csv y~w", 2, {"formulaic", "scipy"}),
-        ("regress data.csv y~x+*g", 2, {"scipy.special", "scipy.linalg"}),
+        ("regress data.csv y~x+*g", 2, {"scipy.special"}),  # An older scipy.sparse loads linalg.
         ("mixture data.csv --columns w", 2, {"scipy"}),
         ("factors data.csv --columns x,w", 2, {"scipy"}),
         ("peaks data.csv --x x --y w", 2, {"scipy"}),

@@ -180,9 +180,9 @@ def test_a_rule_that_is_too_coarse_is_not_trusted():
 
 def test_effects_kept_as_parameters_give_the_same_answer(monkeypatch):
     arguments = TABLE, "count ~ x + (1 | b)"
-    summed = ml.evidence(regression(*arguments, family="negbin"), tol=0.03, rng=0)
+    summed = ml.evidence(regression(*arguments, family="negbin"), rng=0)
     monkeypatch.delitem(ORDERS, 1)
-    kept = ml.evidence(regression(*arguments, family="negbin"), tol=0.03, rng=0)
+    kept = ml.evidence(regression(*arguments, family="negbin"), rng=0)
     assert abs(summed.log_z - kept.log_z) < 4 * np.hypot(summed.log_z_error, kept.log_z_error)
     one, other = (each.draws(2000, rng=0)["(Intercept | b)"] for each in (summed, kept))
     assert (abs(one.mean(axis=0) - other.mean(axis=0)) < 0.2 * one.std(axis=0)).all()
